@@ -1,0 +1,1 @@
+"""A sampling profiler that a Python program runs on itself."""

@@ -1,0 +1,42 @@
+"""The exceptions that selfprof raises, and the way it speaks when it must not raise."""
+
+
+class Error(Exception):
+    """Base of every exception that selfprof raises."""
+
+    __module__ = "selfprof"
+
+
+class OptionError(Error, ValueError):
+    """An option or argument has a value that cannot be used."""
+
+    __module__ = "selfprof"
+
+
+class FormatError(Error, ValueError):
+    """A file is damaged, too large, too new or not a profile."""
+
+    __module__ = "selfprof"
+
+
+class UnsupportedError(Error):
+    """This interpreter or system cannot sample in the way that was asked for."""
+
+    __module__ = "selfprof"
+
+
+_MAX_TOPICS = 256
+_topics_said: set[str] = set()
+
+
+def warn_once(topic: str, message: str) -> None:
+    """Log `message` on the `selfprof` logger, unless `topic` came up before. Never raises."""
+    if topic in _topics_said or len(_topics_said) >= _MAX_TOPICS:
+        return
+    _topics_said.add(topic)
+    try:
+        import logging  # slow to import, and most processes never warn
+
+        logging.getLogger("selfprof").warning("selfprof: %s", message)
+    except Exception:  # a broken log handler is not ours to raise into the host
+        return

@@ -1,0 +1,65 @@
+"""A profile as plain symbolized data, shaped like pprof's. Every string encodes as UTF-8."""
+
+from typing import Literal, NamedTuple
+
+from selfprof._model.recording import Labels
+
+Kind = Literal["python", "native", "kernel", "marker"]
+
+
+class Frame(NamedTuple):
+    """One function at one line."""
+
+    name: str  # module.qualname, a demangled symbol, libfoo.so+0x1a40 or a [marker]
+    kind: Kind
+    filename: str = ""  # of the source
+    line: int = 0
+    first_line: int = 0  # of the function
+    library: str = ""  # path of the ELF file that holds a native frame
+    system_name: str = ""  # the symbol before demangling
+
+
+class Mapping(NamedTuple):
+    path: str
+    build_id: str = ""
+    start: int = 0
+    end: int = 0
+    file_offset: int = 0
+
+
+class Location(NamedTuple):
+    frames: tuple[Frame, ...]  # never empty; more than one if inlined, innermost first
+    address: int = 0
+    mapping: Mapping | None = None  # of native frames
+
+
+class ValueType(NamedTuple):
+    name: str
+    unit: str
+
+
+SAMPLES = ValueType("samples", "count")
+CPU = ValueType("cpu", "nanoseconds")
+WALL = ValueType("wall", "nanoseconds")
+
+
+class Sample(NamedTuple):
+    stack: tuple[int, ...]  # indexes into ProfileData.locations, leaf first; never empty
+    labels: Labels
+    values: tuple[int, ...]  # one for each of ProfileData.value_types
+    time_ns: int = 0  # Unix time, in a profile that keeps its samples apart; else 0
+
+
+class ProfileData(NamedTuple):
+    """Samples may repeat a stack and labels, and locations may be equal or unused."""
+
+    value_types: tuple[ValueType, ...]  # the last is the one to show by default
+    locations: list[Location]
+    samples: list[Sample]
+    period_type: ValueType = CPU
+    period: int = 0
+    start_ns: int = 0  # Unix time
+    duration_ns: int = 0
+    system_ns: int = 0  # the part of the CPU total spent in the kernel; 0 if unknown
+    command: str = ""
+    notices: tuple[str, ...] = ()

@@ -1,0 +1,113 @@
+"""A Recording: what the sampler saw, before any address has a name.
+
+Every string here encodes as UTF-8, except `Module.path`, which is as `os.fsdecode` gives it.
+"""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+Labels = tuple[tuple[str, str | int], ...]
+"""Key and value pairs, sorted by key, each key once."""
+
+
+class Module(NamedTuple):
+    """One load of an ELF object. Loading the same file again gives another `generation`."""
+
+    path: str  # "[vdso]" for the vDSO
+    build_id: str  # hex, or ""
+    bias: int  # run-time address minus the address in the file
+    start: int  # run-time extent of the executable segments
+    end: int
+    file_offset: int  # of `start`
+    generation: int = 0
+    inode: int = 0  # of the mapped file, to recognize one without a build id; 0 if unknown
+    interpreter: bool = False  # holds CPython's eval loop
+    image: bytes = b""  # the whole ELF image, if no file holds it (the vDSO)
+
+
+class Code(NamedTuple):
+    """What was copied from a code object."""
+
+    module: str  # globals()["__name__"], else the file's stem
+    qualname: str
+    filename: str
+    first_line: int
+
+
+class PythonFrame(NamedTuple):
+    code: Code
+    line: int  # 0 if the instruction has none
+
+
+Role = Literal["leaf", "eval", "between", "root"]
+"""Where a native frame stands relative to the Python frames of its stack.
+
+leaf:    called by the innermost Python frame, directly or not; or the stack has no Python frames
+eval:    the eval loop's own frame; the Python frames that it runs come just before it
+between: has Python frames among both its callers and its callees
+root:    calls the outermost Python frame, directly or not
+"""
+
+
+class NativeFrame(NamedTuple):
+    module: Module | None  # None for code outside every ELF object, such as a JIT's
+    address: int  # run-time address inside the instruction: callers have return address - 1
+    function_start: int  # run-time address, from the unwind table; 0 if unknown
+    role: Role
+
+
+class NamedFrame(NamedTuple):
+    """A frame that only the recording machine could name, or one of our [markers]."""
+
+    name: str
+    kind: Literal["marker", "kernel", "jit"]
+    address: int = 0
+
+
+RawFrame = PythonFrame | NativeFrame | NamedFrame
+
+
+class RawSample(NamedTuple):
+    stack: bytes  # indexes into Recording.frames, leaf first: see pack_stack
+    labels: Labels
+    samples: int  # how many were taken; 0 for time that was only accounted for
+    weight: int  # CPU nanoseconds, or the number of events if Window.event is not "cpu"
+    wall_ns: int = 0
+    time_ns: int = 0  # Unix time; 0 once samples have been added up
+    span: int = 0  # the request it belongs to, if any; has meaning inside the process only
+
+
+class Window(NamedTuple):
+    """Which process was recorded, how, and when."""
+
+    pid: int
+    command: str  # the program's name, without its arguments
+    mode: str  # "cpu" or "wall"
+    event: str  # "cpu", or a perf event such as "page-faults"
+    period: int  # between samples, in the unit of RawSample.weight
+    start_ns: int  # Unix time
+    duration_ns: int
+    system_ns: int = 0  # CPU time that the process spent in the kernel, by getrusage
+    notices: tuple[str, ...] = ()  # what a reader of the profile should know
+
+
+class Recording(NamedTuple):
+    """The samples of one window.
+
+    The collector makes one about every second. Consecutive ones share one `frames` list, which
+    only grows; when it reaches its cap, the collector begins a new list.
+    """
+
+    window: Window
+    frames: list[RawFrame]
+    samples: list[RawSample]
+
+
+def pack_stack(indexes: Iterable[int]) -> bytes:
+    """Stacks are bytes so that hashing and keeping one costs nothing per frame."""
+    return array("I", indexes).tobytes()
+
+
+def unpack_stack(stack: bytes) -> Sequence[int]:
+    return memoryview(stack).cast("I")

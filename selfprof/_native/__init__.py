@@ -1,0 +1,1 @@
+"""The C core. Only `selfprof._record` uses it."""

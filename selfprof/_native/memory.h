@@ -1,0 +1,44 @@
+/* Reads that cannot fault. All of it is safe in signal context, except memory_init.
+ * These functions may change errno. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { MEMORY_PROBED_PAGES = 32 };
+
+/* One sample's view of the address space. What it has learned holds for that sample only. */
+struct memory {
+    uintptr_t direct_start, direct_end; /* proven mapped: the live part of this thread's stack */
+    bool foreign;                       /* another thread's memory: always copy by the kernel */
+    unsigned syscalls_left;             /* when they run out, checked reads fail */
+    uintptr_t probed[MEMORY_PROBED_PAGES];
+};
+
+/* Choose and self-test the ways to probe and to copy. False if this process has none. */
+bool memory_init(void);
+
+/* In the child of a fork, before any read. */
+void memory_after_fork(void);
+
+/* Begin a sample. The direct range may be empty. */
+void memory_begin(struct memory *, uintptr_t direct_start, uintptr_t direct_end, bool foreign);
+
+/* Copy through the kernel: right even while another thread unmaps the source. */
+bool memory_copy(uintptr_t address, void *out, size_t size);
+
+/* Probe each page once per sample, then read it; or copy, if the view is foreign. */
+bool memory_read_checked(struct memory *, uintptr_t address, void *out, size_t size);
+
+static inline bool memory_is_direct(const struct memory *memory, uintptr_t address, size_t size) {
+    return address >= memory->direct_start && address < memory->direct_end &&
+           size <= memory->direct_end - address;
+}
+
+static inline bool memory_read_word(struct memory *memory, uintptr_t address, uintptr_t *out) {
+    if (!memory_is_direct(memory, address, sizeof *out))
+        return memory_read_checked(memory, address, out, sizeof *out);
+    __builtin_memcpy(out, (const void *)address, sizeof *out);
+    return true;
+}

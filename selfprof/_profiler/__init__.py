@@ -1,0 +1,1 @@
+"""Subscribers and outputs: composes recording, symbolizing and the formats."""

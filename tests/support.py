@@ -1,0 +1,71 @@
+"""What many tests need: outside tools, child processes and small compiled libraries."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+
+
+def unavailable(reason):
+    """A missing prerequisite fails in CI and skips elsewhere."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def tool(name):
+    """The path of a program, from this environment's scripts or PATH."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return shutil.which(name, path=path) or unavailable(f"{name} is not installed")
+
+
+def package(name):
+    try:
+        return __import__(name, fromlist=["_"])
+    except ImportError:
+        return unavailable(f"the package {name} is not installed")
+
+
+def run(*command, check=True, env=None, timeout=120, **options):
+    """Run a command to its end. `env` adds to an environment without SELFPROF_ variables."""
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("SELFPROF_")}
+    result = subprocess.run(
+        [str(word) for word in command],
+        env={**inherited, **(env or {})},
+        capture_output=True,
+        text=True,
+        errors="backslashreplace",
+        timeout=timeout,
+        **options,
+    )
+    if check:
+        assert result.returncode == 0, (
+            f"exit status {result.returncode}\n{result.stdout[-4000:]}\n{result.stderr[-4000:]}"
+        )
+    return result
+
+
+def run_python(directory, source, *arguments, python=sys.executable, **options):
+    """Run `source` as main.py in `directory`."""
+    script = Path(directory) / "main.py"
+    script.write_text(textwrap.dedent(source))
+    return run(python, script, *arguments, cwd=directory, **options)
+
+
+def go_pprof(*arguments, **options):
+    """The real `go tool pprof`."""
+    return run(tool("go"), "tool", "pprof", *arguments, **options)
+
+
+def shared_library(output, source, *flags, compiler="gcc"):
+    """Compile one source file, optimized and without frame pointers."""
+    common = ["-shared", "-fPIC", "-O2", "-fomit-frame-pointer"]
+    run(tool(compiler), *common, source, "-o", output, *flags)
+    return Path(output)
