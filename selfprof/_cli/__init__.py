@@ -1,0 +1,88 @@
+"""The `selfprof` command. Each subcommand is a module with `add_arguments` and `main`."""
+
+import argparse
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+from selfprof._model.errors import Error
+
+_COMMANDS = {
+    "run": "run a script or module and profile it",
+    "report": "show, filter, merge or convert profiles",
+    "diff": "compare two profiles",
+    "top": "watch a running program through its spool",
+    "doctor": "say what this machine allows, and how to get the rest",
+}
+_ERROR_STATUS = 2
+
+
+def main(argv: list[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="selfprof", description="A sampling profiler for Python and native code."
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        # An abbreviation that works today would break with tomorrow's flag.
+        subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        if words and words[0] == name:  # importing the others would slow `run` down
+            import_module(f"{__name__}.{name}").add_arguments(subparser)
+    arguments = parser.parse_args(words)
+    if arguments.command is None:
+        parser.print_help(sys.stderr)
+        return _ERROR_STATUS
+    command = import_module(f"{__name__}.{words[0]}")
+    try:
+        if words[0] == "run":  # whatever else it raises is the profiled program's
+            return int(command.main(arguments))
+        return _run_tool(command, arguments)
+    except Error as error:
+        return _fail(str(error))
+
+
+def _run_tool(command: Any, arguments: argparse.Namespace) -> int:
+    try:
+        status = int(command.main(arguments))
+        if sys.stdout is not None:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        _discard_output()
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        _discard_output()
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(f"{place}{error.strerror or error}")
+    return status
+
+
+def _discard_output() -> None:
+    """Otherwise Python tries to flush it at exit, and complains."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, 1)
+    os.close(null)
+
+
+def _fail(message: str) -> int:
+    from selfprof._formats.reporting.words import printable
+
+    print(f"selfprof: {printable(message)}", file=sys.stderr)
+    return _ERROR_STATUS
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that is slow."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        from importlib import metadata
+
+        try:
+            print("selfprof", metadata.version("selfprof"))
+        except metadata.PackageNotFoundError:
+            print("selfprof (not installed)")
+        parser.exit()

@@ -1,0 +1,55 @@
+"""Command-line flags for the options, made from their one definition."""
+
+import argparse
+from collections.abc import Iterable
+from typing import Any
+
+from selfprof._model.errors import OptionError
+from selfprof._model.options import DEFINITIONS, Options
+
+_PREFIX = "option_"
+_METAVARS = {
+    "output": "FILE",
+    "hz": "N",
+    "mode": "cpu|wall",
+    "clock": "auto|timer|perf",
+    "labels": "KEY=VALUE",
+    "interval": "SECONDS",
+    "max_bytes": "SIZE",
+    "hide": "LIBRARY",
+    "debug_dirs": "DIRECTORY",
+}
+
+
+def add_option_flags(parser: argparse.ArgumentParser, names: Iterable[str] = DEFINITIONS) -> None:
+    """Add a flag for each of `names`, but for those that are secret, web-only or not text."""
+    for name in names:
+        definition, default = DEFINITIONS[name], Options._field_defaults[name]
+        if definition.secret or definition.web or not definition.textual:
+            continue
+        flags = ["-o"] * (name == "output") + ["--" + name.replace("_", "-")]
+        settings: dict[str, Any] = {"metavar": _METAVARS.get(name, "NAME")}
+        remark = "" if default is None else f" (default: {default})"
+        if isinstance(default, bool):
+            settings, remark = {"action": argparse.BooleanOptionalAction}, ""
+        elif isinstance(default, tuple):
+            settings["action"], remark = "append", " (may be repeated)"
+        parser.add_argument(*flags, dest=_PREFIX + name, help=definition.help + remark, **settings)
+
+
+def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options that were given as flags, checked, in the form that `start()` takes."""
+    given = {}
+    for name, definition in DEFINITIONS.items():
+        value = getattr(arguments, _PREFIX + name, None)
+        if value is None:
+            continue
+        if isinstance(value, list):
+            value = ",".join(value)
+        try:
+            parsed = definition.parse(value)
+        except (ValueError, TypeError, OverflowError):
+            flag = "--" + name.replace("_", "-")
+            raise OptionError(f"{flag} must be {definition.expected}, not {value!r:.80}") from None
+        given[name] = dict(parsed) if name == "labels" else parsed
+    return given

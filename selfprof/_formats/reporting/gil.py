@@ -1,0 +1,54 @@
+"""Who waited for the GIL, and which code held it meanwhile."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from selfprof._formats.reporting.view import shown_samples, shown_type
+from selfprof._model import markers
+from selfprof._model.pacing import breathe
+from selfprof._model.profile import WALL, ProfileData
+
+UNKNOWN = "[unknown]"
+
+
+class Waiter(NamedTuple):
+    thread: str
+    waited_ns: int
+    wall_ns: int  # all of the thread's time that is shown
+
+
+class Holder(NamedTuple):
+    function: str
+    threads: list[str]  # where it ran, the most blamed first
+    waited_ns: int  # by all other threads together
+
+
+class Blame(NamedTuple):
+    waiters: list[Waiter]  # both lists have the longest wait first
+    holders: list[Holder]
+
+
+def blame(data: ProfileData) -> Blame:
+    """Threads of the same name count as one, so that the workers of a server add up."""
+    wall: Counter[str] = Counter()
+    waited: Counter[str] = Counter()
+    held: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for sample in shown_samples(data) if shown_type(data) == WALL else ():
+        breathe()
+        if data.locations[sample.stack[-1]].frames[-1].name == markers.AWAITING:
+            continue  # a task's time, which overlaps that of its thread
+        labels, value = dict(sample.labels), sample.values[-1]
+        thread = str(labels.get(markers.THREAD, UNKNOWN))
+        wall[thread] += value
+        if labels.get(markers.STATE) == "gil" and value:
+            waited[thread] += value
+            function = str(labels.get(markers.GIL_HOLDER, UNKNOWN))
+            held[function][str(labels.get(markers.GIL_HOLDER_THREAD, UNKNOWN))] += value
+    holders = [
+        Holder(function, [name for name, _ in threads.most_common()], threads.total())
+        for function, threads in held.items()
+    ]
+    return Blame(
+        [Waiter(thread, value, wall[thread]) for thread, value in waited.most_common()],
+        sorted(holders, key=lambda holder: -holder.waited_ns),
+    )
