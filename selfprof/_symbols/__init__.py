@@ -1,0 +1,12 @@
+"""Gives a Recording's addresses their names: Recording -> ProfileData.
+
+symbolizer   maps each distinct frame to one location or none, then the stacks
+native       names one native frame, and asks `hiding` whether to show it
+library      finds and verifies a module's files; `elf` and `table` read them
+names        turns a symbol into a frame's name, with `cxx`, `rust` and `cython`
+volatile     JIT code and the kernel, which only the recording machine can name
+"""
+
+from selfprof._symbols.symbolizer import Symbolizer
+
+__all__ = ["Symbolizer"]

@@ -1,0 +1,109 @@
+"""An ELF symbol table in compact arrays, parsed in bulk: no bytecode runs per symbol."""
+
+import os
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import compress
+from typing import NamedTuple
+
+from selfprof._model.pacing import breathe
+from selfprof._symbols.elf import ElfFile, FileIdentity, Section, c_string, open_regular
+
+MAX_SYMBOLS = 2_000_000
+MAX_NAME_BYTES = 4096
+
+_ENTRY_BYTES = 24  # Elf64_Sym: name (4), info (1), other (1), section (2), value (8), size (8)
+_RUN_SYMBOLS = 4096  # sorted at a time, in about a millisecond
+_MAX_KEPT_NAME_BYTES = 1 << 20  # a larger string table stays on disk
+_MAX_LOOK_BACK = 32  # aliases, and functions with others inside them
+
+_STT_FUNC, _STT_GNU_IFUNC = 2, 10
+_IS_FUNCTION = bytes(info & 15 in (_STT_FUNC, _STT_GNU_IFUNC) for info in range(256))
+
+
+class Symbol(NamedTuple):
+    start: int
+    name: str
+    is_local: bool
+
+
+class _Run(NamedTuple):
+    """Some of the functions, by address. One sort of a large table would hold the GIL too long."""
+
+    starts: "array[int]"
+    sizes: "array[int]"
+    name_offsets: "array[int]"
+    infos: bytes
+
+
+def _parse_run(entries: bytes) -> _Run:
+    words = memoryview(entries).cast("Q")
+    starts = words[1::3].tolist()
+    infos = entries[4::_ENTRY_BYTES]
+    functions = compress(range(len(starts)), infos.translate(_IS_FUNCTION))
+    order = sorted(filter(starts.__getitem__, functions), key=starts.__getitem__)  # 0: imported
+    return _Run(
+        array("Q", map(starts.__getitem__, order)),
+        array("Q", map(words[2::3].tolist().__getitem__, order)),
+        array("I", map(memoryview(entries).cast("I")[::6].tolist().__getitem__, order)),
+        bytes(map(infos.__getitem__, order)),
+    )
+
+
+class SymbolTable:
+    """The functions of one .symtab or .dynsym. Keeps no file open, and never changes."""
+
+    def __init__(self, elf: ElfFile, section: Section) -> None:
+        self._runs = []
+        size = min(section.size // _ENTRY_BYTES, MAX_SYMBOLS) * _ENTRY_BYTES
+        step = _RUN_SYMBOLS * _ENTRY_BYTES
+        for at in range(0, size, step):
+            breathe()
+            run = _parse_run(elf.read(section.offset + at, min(step, size - at)))
+            if run.starts:
+                self._runs.append(run)
+        strings = elf.sections[section.link]
+        self._path, self._identity, self._names_offset = elf.path, elf.identity, strings.offset
+        self._names = None
+        if strings.size <= _MAX_KEPT_NAME_BYTES or not elf.path:
+            self._names = elf.read(strings.offset, strings.size)
+        self.size_bytes = len(self._names or b"") + 21 * sum(len(it.starts) for it in self._runs)
+
+    def covering(self, address: int, function_start: int) -> Iterator[Symbol]:
+        """The symbols whose extent holds `address`.
+
+        Assembly often leaves a symbol's size out. Such a one counts only if it stands exactly
+        where the unwind table says that the function starts.
+        """
+        for starts, sizes, name_offsets, infos in self._runs:
+            after = bisect_right(starts, address)
+            found = 0
+            for index in range(after - 1, max(after - 1 - _MAX_LOOK_BACK, -1), -1):
+                start, size = starts[index], sizes[index]
+                if start < found:
+                    break
+                if address < start + size or (not size and start == function_start):
+                    found = start
+                    if name := self._name(name_offsets[index]):
+                        yield Symbol(start, name, infos[index] >> 4 == 0)
+
+    def _name(self, offset: int) -> str:
+        if self._names is not None:
+            return c_string(self._names, offset, MAX_NAME_BYTES).decode("utf-8", "replace")
+        try:
+            with open_regular(self._path) as file:
+                if FileIdentity.of(os.fstat(file.fileno())) != self._identity:
+                    return ""
+                name = os.pread(file.fileno(), MAX_NAME_BYTES, self._names_offset + offset)
+        except (OSError, OverflowError):
+            return ""
+        return c_string(name, 0, MAX_NAME_BYTES).decode("utf-8", "replace")
+
+
+def read_table(elf: ElfFile, section_type: str) -> SymbolTable | None:
+    """The file's SHT_SYMTAB or SHT_DYNSYM, if it has one."""
+    for section in elf.sections:
+        if section.type == section_type:
+            return SymbolTable(elf, section)
+    return None
