@@ -1,0 +1,104 @@
+"""Folded stacks, as flamegraph.pl reads them: `root;caller;leaf 42` on each line."""
+
+import codecs
+import io
+import re
+from collections import Counter
+
+from selfprof._model.errors import FormatError
+from selfprof._model.operations import Memo, numbering
+from selfprof._model.pacing import breathe
+from selfprof._model.profile import SAMPLES, Frame, Location, ProfileData, Sample
+
+MAX_LINES = 4_000_000
+
+# The format has no escapes, so whatever would end a frame or a line is spelled out.
+_SPECIAL = re.compile(r"[;\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]|^[#\s]|\s\Z")
+_COUNT = re.compile(r"([0-9]{1,18})(?:\.0{0,2}|\.0{4,})?")  # 1.000 could be a thousand
+_PYTHON_FRAME = re.compile(r"\(([^()]+\.py|<[^()]+>)(?::([0-9]{1,9}))?\)")  # py-spy: f (a.py:3)
+
+
+def encode(data: ProfileData) -> bytes:
+    def text(index: int) -> str:
+        return ";".join(_escape(frame.name) for frame in reversed(data.locations[index].frames))
+
+    texts = Memo(text)
+    totals: Counter[str] = Counter()
+    for sample in data.samples:
+        totals[";".join(map(texts.__getitem__, reversed(sample.stack)))] += sample.values[-1]
+        breathe()
+    # Time is written in periods: sample counts would leave out what was lost or came late.
+    timed = data.value_types[-1].unit == data.period_type.unit == "nanoseconds"
+    unit = data.period if timed and data.period > 0 else 1
+    lines, carry = [], unit // 2
+    for stack in sorted(totals):
+        count, carry = divmod(totals[stack] + carry, unit)  # carried, so that the total is right
+        if count:
+            lines.append(f"{stack} {count}\n".encode("utf-8", "backslashreplace"))
+        breathe()
+    return b"".join(lines)
+
+
+def _escape(name: str) -> str:
+    def spell(match: re.Match[str]) -> str:
+        code = ord(match[0])
+        return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
+
+    return _SPECIAL.sub(spell, name) or "[unknown]"
+
+
+def wide_encoding(content: bytes) -> str | None:
+    """UTF-16 or UTF-32, if that is how the text was saved."""
+    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if re.match(rb"(?:[\t-~]\0){4}", content):
+        return "utf-16-le"
+    return "utf-16-be" if re.match(rb"(?:\0[\t-~]){4}", content) else None
+
+
+def decode(content: bytes) -> ProfileData:
+    encoding = wide_encoding(content) or "utf-8"
+    lines = io.TextIOWrapper(io.BytesIO(content), encoding, "backslashreplace")
+    names: Memo[str, int] = numbering()
+    indexes = Memo[str, int](lambda name: names[name.strip() or "[unknown]"])
+    totals: Counter[tuple[int, ...]] = Counter()
+    for number, line in enumerate(lines, 1):
+        if number > MAX_LINES:
+            raise FormatError(f"too large: it has over {MAX_LINES:,} lines")
+        line = line.strip().strip("\ufeff\x1a").strip()  # files joined by cat keep their marks
+        if not line or line.startswith("#"):
+            continue
+        *stack, last = line.rsplit(None, 1)
+        count = _COUNT.fullmatch(last)
+        if not count:
+            expected = "a folded stack" if totals else "a pprof profile, a spool or folded stacks"
+            raise FormatError(
+                f"not {expected}: line {number} should end in a space and a whole number, "
+                f"as in 'main;work 42', but ends in {line[-40:]!r}"
+            )
+        frames = stack[0].removesuffix(";").split(";") if stack else ["[no stack]"]
+        totals[tuple(map(indexes.__getitem__, reversed(frames)))] += int(count[1])
+    if all(name == "[no stack]" for name in names):
+        raise FormatError("not a pprof profile, a spool or folded stacks: it has no stacks")
+    return ProfileData(
+        value_types=(SAMPLES,),
+        locations=[Location((_frame(name),)) for name in names],
+        samples=[Sample(stack, (), (count,)) for stack, count in totals.items()],
+        period_type=SAMPLES,
+        period=1,
+    )
+
+
+def _frame(name: str) -> Frame:
+    """The format has no kinds, so this goes by the conventions of common producers."""
+    if name.startswith("[") and name.endswith("]"):
+        return Frame(name, "marker")
+    if name.endswith("_[k]"):
+        return Frame(name, "kernel")
+    if place := _PYTHON_FRAME.fullmatch(name, max(0, name.rfind("("))):
+        return Frame(name, "python", place[1], int(place[2] or 0))
+    parts = name.split(".")
+    dotted = len(parts) > 1 and all(part.strip("<>").isidentifier() for part in parts)
+    return Frame(name, "python" if dotted else "native")

@@ -1,0 +1,1 @@
+"""pprof's profile.proto: `schema` declares it, `writer` and `reader` convert."""
