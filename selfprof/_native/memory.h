@@ -6,7 +6,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MEMORY_PROBED_PAGES = 32 };
+enum {
+    MEMORY_PROBED_PAGES = 32,
+    MEMORY_SYSCALLS = 256, /* what memory_begin allows a sample */
+};
 
 /* One sample's view of the address space. What it has learned holds for that sample only. */
 struct memory {
@@ -30,6 +33,13 @@ bool memory_copy(uintptr_t address, void *out, size_t size);
 
 /* Probe each page once per sample, then read it; or copy, if the view is foreign. */
 bool memory_read_checked(struct memory *, uintptr_t address, void *out, size_t size);
+
+static inline bool memory_spend_syscall(struct memory *memory) {
+    if (memory->syscalls_left == 0)
+        return false;
+    memory->syscalls_left--;
+    return true;
+}
 
 static inline bool memory_is_direct(const struct memory *memory, uintptr_t address, size_t size) {
     return address >= memory->direct_start && address < memory->direct_end &&

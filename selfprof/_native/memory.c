@@ -1,0 +1,179 @@
+#include "memory.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    PAGE = 4096, /* divides every real page size, and fits in the smallest pipe */
+    KERNEL_SIGSET_SIZE = 8,
+    PROBED_WAYS = 4,
+};
+
+static atomic_bool probe_works, readv_works;
+static atomic_int own_pid;
+
+/* The kernel reads the signal set before it looks at `how`, and so changes nothing. */
+static bool probe(uintptr_t page) {
+    return page != 0 && syscall(SYS_rt_sigprocmask, -1L, page, 0L, (long)KERNEL_SIGSET_SIZE) < 0 &&
+           errno == EINVAL;
+}
+
+static long copy_by_readv(pid_t pid, uintptr_t address, void *out, size_t size) {
+    struct iovec to = {out, size}, from = {(void *)address, size};
+    return syscall(SYS_process_vm_readv, (long)pid, &to, 1L, &from, 1L, 0L);
+}
+
+/* The pipe lives for one copy. A lasting one could be closed by a program that daemonizes,
+ * and its number would then name one of that program's files. */
+static bool copy_by_pipe(uintptr_t address, void *out, size_t size) {
+    int ends[2];
+    if (syscall(SYS_pipe2, ends, (long)(O_CLOEXEC | O_NONBLOCK)) < 0)
+        return false;
+    size_t done = 0;
+    while (done < size) {
+        long part = size - done < PAGE ? (long)(size - done) : PAGE;
+        if (syscall(SYS_write, (long)ends[1], address + done, part) != part ||
+            syscall(SYS_read, (long)ends[0], (char *)out + done, part) != part)
+            break;
+        done += (size_t)part;
+    }
+    syscall(SYS_close, (long)ends[0]);
+    syscall(SYS_close, (long)ends[1]);
+    return done == size;
+}
+
+bool memory_copy(uintptr_t address, void *out, size_t size) {
+    if (readv_works) {
+        long copied = copy_by_readv(own_pid, address, out, size);
+        if (copied >= 0 || errno == EFAULT || errno == ENOMEM)
+            return copied == (long)size;
+        readv_works = false; /* a new filter refuses it, or the main thread has ended */
+    }
+    return copy_by_pipe(address, out, size);
+}
+
+void memory_begin(struct memory *memory, uintptr_t direct_start, uintptr_t direct_end,
+                  bool foreign) {
+    memory->direct_start = direct_start;
+    memory->direct_end = direct_end;
+    memory->foreign = foreign;
+    memory->syscalls_left = MEMORY_SYSCALLS;
+    memset(memory->probed, 0, sizeof memory->probed);
+}
+
+static bool page_is_readable(struct memory *memory, uintptr_t page) {
+    size_t home = (size_t)((page * 0x9e3779b97f4a7c15u) >> 40);
+    uintptr_t *slot = NULL;
+    for (size_t way = 0; way < PROBED_WAYS; way++) {
+        slot = &memory->probed[(home + way) % MEMORY_PROBED_PAGES];
+        if (*slot == 0)
+            break;
+        if (*slot == page)
+            return true;
+    }
+    if (!memory_spend_syscall(memory) || !probe(page))
+        return false;
+    *slot = page;
+    return true;
+}
+
+bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, size_t size) {
+    if (size == 0)
+        return true;
+    if (address < PAGE || size > UINTPTR_MAX - PAGE || address > UINTPTR_MAX - PAGE - size)
+        return false;
+    if (!memory_is_direct(memory, address, size)) {
+        if (memory->foreign || !probe_works)
+            return memory_spend_syscall(memory) && memory_copy(address, out, size);
+        for (uintptr_t page = address / PAGE * PAGE; page < address + size; page += PAGE)
+            if (!page_is_readable(memory, page))
+                return false;
+    }
+    memcpy(out, (const void *)address, size);
+    return true;
+}
+
+/* Nothing below runs in signal context. */
+
+/* Zero without seccomp; otherwise a number that changes when a filter is added. */
+static int seccomp_state(void) {
+    FILE *status = fopen("/proc/thread-self/status", "re");
+    if (!status)
+        return 1;
+    int mode = 0, filters = 0;
+    for (char line[256]; fgets(line, sizeof line, status);) {
+        sscanf(line, "Seccomp: %d", &mode);
+        sscanf(line, "Seccomp_filters: %d", &filters);
+    }
+    fclose(status);
+    return mode + filters;
+}
+
+/* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
+ * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
+static bool child_survives_readv(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+    if (child == 0) {
+        char from = 0, to;
+        prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L); /* leave no core file */
+        _exit(copy_by_readv((pid_t)syscall(SYS_getpid), (uintptr_t)&from, &to, 1) != 1);
+    }
+    int status = -1;
+    if (child > 0)
+        waitpid(child, &status, __WALL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status == 0;
+}
+
+static bool readv_is_safe_to_try(void) {
+    static int state_tried;
+    static bool survived = true;
+    int state = seccomp_state();
+    if (survived && state > state_tried) {
+        survived = child_survives_readv();
+        state_tried = state;
+    }
+    return survived;
+}
+
+static bool copy_tells_apart(uintptr_t good, uintptr_t bad) {
+    uintptr_t word = 0;
+    return memory_copy(good, &word, sizeof word) && word == *(const uintptr_t *)good &&
+           !memory_copy(bad, &word, sizeof word);
+}
+
+bool memory_init(void) {
+    static const uintptr_t known = 0x5e1f9a0f;
+    void *forbidden = mmap(NULL, PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (forbidden == MAP_FAILED)
+        return false;
+    uintptr_t good = (uintptr_t)&known, bad = (uintptr_t)forbidden;
+    own_pid = getpid();
+    probe_works = probe(good) && !probe(bad);
+    readv_works = readv_is_safe_to_try();
+    bool works = copy_tells_apart(good, bad);
+    if (!works) {
+        readv_works = false;
+        works = copy_tells_apart(good, bad);
+    }
+    munmap(forbidden, PAGE);
+    return works;
+}
+
+void memory_after_fork(void) {
+    own_pid = getpid();
+}
