@@ -1,9 +1,11 @@
 """Reading a finished profile: its content says what it is, and how it is compressed."""
 
+import gzip
+import io
 import re
 import sys
 import zlib
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from selfprof._formats import folded
@@ -24,12 +26,12 @@ _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x10-\x12]")  # every pprof begins with 
 
 def read(file: BinaryIO) -> ProfileData:
     """pprof or folded stacks: plain, gzip or zstd."""
-    content = _read_all(file)
+    content = b"".join(_chunks(file, MAX_BYTES, "it is"))
     if content.startswith(_GZIP_MAGIC):
-        content = _expand(content, lambda: zlib.decompressobj(16 + zlib.MAX_WBITS), zlib.error)
+        content = _expand(content, gzip, (gzip.BadGzipFile, zlib.error))
     elif _ZSTD_MAGIC.match(content):
         zstd = _zstd()
-        content = _expand(content, zstd.ZstdDecompressor, zstd.ZstdError)
+        content = _expand(content, zstd, (zstd.ZstdError,))
     if not content:
         raise FormatError("the file is empty")
     if content.startswith(SPOOL_MAGIC):
@@ -39,13 +41,13 @@ def read(file: BinaryIO) -> ProfileData:
     return pprof.decode(content)
 
 
-def _read_all(file: BinaryIO) -> bytes:
-    chunks: list[bytes] = []
+def _chunks(file: BinaryIO, limit: int, subject: str) -> Iterator[bytes]:
+    size = 0
     while chunk := file.read(_STEP_BYTES):
-        chunks.append(chunk)
-        if len(chunks) * _STEP_BYTES > MAX_BYTES:
-            raise FormatError(f"too large: the limit is {MAX_BYTES >> 20} MiB")
-    return b"".join(chunks)
+        size += len(chunk)
+        if size > limit:
+            raise FormatError(f"too large: {subject} over {limit >> 20} MiB")
+        yield chunk
 
 
 def _zstd() -> Any:
@@ -59,27 +61,16 @@ def _zstd() -> Any:
         ) from None
 
 
-def _expand(content: bytes, new_decompressor: Callable[[], Any], damage: type[Exception]) -> bytes:
-    """Decompress every member of `content`, giving up as soon as it outgrows the limit."""
+def _expand(content: bytes, codec: Any, damage: tuple[type[Exception], ...]) -> bytes:
     limit = min(MAX_BYTES, max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * len(content)))
-    chunks, size = [], 0
-    decompressor = new_decompressor()
-    # Fed in small pieces, since a member that ends copies all the input that follows it.
-    for start in range(0, len(content), 1 << 16):
-        piece = content[start : start + (1 << 16)]
-        while piece:
-            if decompressor.eof:
-                decompressor = new_decompressor()
-            try:
-                chunks.append(decompressor.decompress(piece, limit - size + 1))
-            except damage as error:
-                raise FormatError(f"the compressed data is damaged ({error})") from None
-            size += len(chunks[-1])
-            if size > limit:
-                raise FormatError(
-                    f"too large: its {len(content):,} bytes expand to over {limit >> 20} MiB"
-                )
-            piece = decompressor.unused_data
-    if not decompressor.eof:
-        raise FormatError("cut short: the compressed data has no end")
-    return b"".join(chunks)
+    try:
+        with codec.open(io.BytesIO(content)) as file:
+            # Measured first, so that a bomb is refused without taking any memory.
+            size = sum(map(len, _chunks(file, limit, f"its {len(content):,} bytes expand to")))
+            file.seek(0)
+            expanded: bytes = file.read(size)
+    except EOFError:
+        raise FormatError("cut short: the compressed data has no end") from None
+    except damage as error:
+        raise FormatError(f"the compressed data is damaged ({error})") from None
+    return expanded

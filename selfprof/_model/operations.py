@@ -225,6 +225,7 @@ def label_test(labels: AnyMapping[str, object]) -> Callable[[Labels], bool]:
 def _frame_test(option: str, pattern: str) -> Callable[[Frame], bool]:
     try:
         search = re.compile(pattern).search
+        search("")  # a pattern of bytes fails only now
     except (re.error, TypeError, OverflowError, RecursionError) as error:
         raise OptionError(f"{option} must be a regular expression: {pattern!r}: {error}") from None
     matches = Memo[str, bool](lambda text: bool(text and search(text)))

@@ -6,9 +6,15 @@ from typing import TYPE_CHECKING
 
 from selfprof._model import markers
 from selfprof._model.errors import Error, FormatError, OptionError, warn_once
-from selfprof._model.options import NativeSymbolizer, resolve
+from selfprof._model.options import NativeSymbolizer, Options, resolve
 from selfprof._model.profile import ProfileData
-from selfprof._profiler.profile import Profile, Sample, path_argument, resolve_samples
+from selfprof._profiler.profile import (
+    Profile,
+    Sample,
+    labels_argument,
+    path_argument,
+    resolve_samples,
+)
 
 if TYPE_CHECKING:
     from selfprof._symbols import Symbolizer
@@ -37,11 +43,12 @@ def load(
     """Read a pprof file, a spool or folded stacks, or merge those in a directory.
 
     `thread` and `labels` keep the samples that have the given value, or one of a list.
-    `progress` is called with a line of text now and then. The rest applies to spools:
+    `hide` names libraries whose time goes to their callers, as in `start()`. `progress` is called
+    with a line of text now and then. The rest applies to spools:
 
     - `since` and `until` are seconds from its start or, if negative, from its end.
     - `timed` keeps the times of samples, which a timeline needs.
-    - `dwarf`, `debug_dirs`, `hide`, `interpreter_frames` and `symbolizer` are as in `start()`.
+    - `dwarf`, `debug_dirs`, `interpreter_frames` and `symbolizer` are as in `start()`.
     """
     from selfprof._model import operations
 
@@ -90,7 +97,7 @@ def read_samples(
 ) -> Iterator[Sample]:
     """Each sample of a spool, with its time, in bounded memory. Options are as in `load()`.
 
-    With `follow` it waits for more at the end of the file, like `tail -F`, and ends only when
+    With `follow` it waits for more at the end of the file, until the program stops sampling or
     `until` has passed. Notices go to the `selfprof` logger.
     """
     from selfprof._formats import spool
@@ -102,7 +109,7 @@ def read_samples(
     symbols = _Symbols(dwarf, debug_dirs, hide, interpreter_frames, symbolizer, None)
 
     def samples() -> Iterator[Sample]:
-        for recording in spool.read(name, follow=follow, since=since, until=until):
+        for recording in spool.read(name, follow=follow, since=since, until=until, expect_end=True):
             data = symbols.get().symbolize(recording)
             for notice in data.notices:
                 warn_once(f"{name}: {notice}", f"{name}: {notice}")
@@ -123,15 +130,16 @@ class _Symbols:
         symbolizer: NativeSymbolizer | None,
         progress: _Progress | None,
     ) -> None:
-        self._options = resolve(
-            {
-                "dwarf": dwarf,
-                "debug_dirs": debug_dirs,
-                "hide": hide,
-                "interpreter_frames": interpreter_frames,
-                "symbolizer": symbolizer,
-            }
-        )
+        given = {
+            "dwarf": dwarf,
+            "debug_dirs": debug_dirs,
+            "hide": hide,
+            "interpreter_frames": interpreter_frames,
+            "symbolizer": symbolizer,
+        }
+        # Only these: SELFPROF_NATIVE=0 in the reader's environment must not drop recorded frames.
+        resolved = resolve(given)
+        self._options = Options(**{name: getattr(resolved, name) for name in given})
         self._progress = progress
         self._symbolizer: Symbolizer | None = None
 
@@ -141,6 +149,19 @@ class _Symbols:
 
             self._symbolizer = Symbolizer(self._options, offline=True, progress=self._progress)
         return self._symbolizer
+
+    def hide_libraries(self, data: ProfileData) -> ProfileData:
+        """For a profile that already has its names."""
+        if not self._options.hide:
+            return data
+        from selfprof._model.operations import Memo, rewrite
+        from selfprof._symbols.hiding import names_library
+
+        names = self._options.hide
+        hidden = Memo[str, bool](lambda path: any(names_library(name, path) for name in names))
+        return rewrite(
+            data, lambda frame: None if frame.library and hidden[frame.library] else frame
+        )
 
 
 def _read(
@@ -166,7 +187,7 @@ def _read(
         raise FormatError(f"{path}: {error}") from None
     if since is not None or until is not None:
         raise OptionError(f"{path} has no sample times; only a spool can be sliced by time")
-    yield data
+    yield symbols.hide_libraries(data)
 
 
 def _read_directory(
@@ -206,9 +227,7 @@ def _check_seconds(since: float | None, until: float | None) -> None:
 def _wanted_labels(
     thread: str | Iterable[str] | None, labels: Mapping[str, object] | None
 ) -> dict[str, object]:
-    if labels is not None and not isinstance(labels, Mapping):
-        raise OptionError(f"labels must be a dict of wanted values, not {labels!r:.80}")
-    wanted = dict(labels or {})
+    wanted = labels_argument(labels)
     if thread is not None:
         several = isinstance(thread, Iterable) and not isinstance(thread, str)
         wanted[markers.THREAD] = list(thread) if several else thread

@@ -78,7 +78,8 @@ class Profile:
         """
         from selfprof._model.operations import select
 
-        return Profile(select(self._data, focus=focus, ignore=ignore, hide=hide, labels=labels))
+        wanted = labels_argument(labels)
+        return Profile(select(self._data, focus=focus, ignore=ignore, hide=hide, labels=wanted))
 
     def rewrite(self, function: Callable[[Frame], Frame | None]) -> "Profile":
         """A profile with each frame replaced by `function(frame)`.
@@ -87,6 +88,8 @@ class Profile:
         """
         from selfprof._model.operations import rewrite
 
+        if not callable(function):
+            raise OptionError(f"rewrite() takes a function of one frame, not {function!r:.80}")
         return Profile(rewrite(self._data, lambda frame: _checked(function(frame))))
 
     def __str__(self) -> str:
@@ -125,6 +128,12 @@ def path_argument(path: str | os.PathLike[str]) -> str:
     if not name or "\0" in name:
         raise OptionError(f"expected the path of a file, not {path!r:.80}")
     return name
+
+
+def labels_argument(labels: Mapping[str, object] | None) -> dict[str, object]:
+    if labels is not None and not isinstance(labels, Mapping):
+        raise OptionError(f"labels must be a dict of wanted values, not {labels!r:.80}")
+    return dict(labels or {})
 
 
 def resolve_samples(data: ProfileData) -> Iterator[Sample]:

@@ -19,7 +19,7 @@ _NOT_PPROF = "not a pprof profile, a spool or folded stacks"
 
 def decode(content: bytes) -> ProfileData:
     _check_outline(content)
-    message = schema.profile_class()()
+    message = schema.classes().profile()
     from google.protobuf.message import DecodeError
 
     try:

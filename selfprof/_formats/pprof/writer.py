@@ -6,18 +6,25 @@ GIL for long.
 
 import zlib
 from collections.abc import Callable, Iterable
+from itertools import islice
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from selfprof._formats.pprof import schema
 from selfprof._model.errors import Error
 from selfprof._model.operations import Memo, aggregate, numbering
 from selfprof._model.pacing import breathe
-from selfprof._model.profile import Location, Mapping, ProfileData, Sample, ValueType
+from selfprof._model.profile import Frame, Location, Mapping, ProfileData, ValueType
 from selfprof._model.recording import Labels
 
-_SLICE_ITEMS = 256
+_SLICE_ITEMS = 64
+_SLICE_BYTES = 16 << 10  # takes zlib about a millisecond
 _GZIP = 16 + zlib.MAX_WBITS
 _EMPTY_LABEL = None  # index 0 means "no text", so an empty label needs a second empty string
+_KIND_MAPPINGS = {kind: Mapping(path) for kind, path in schema.KIND_MAPPINGS.items()}
+
+_SAMPLE_TAG = b"\x12"  # Profile.sample
+_STACK_TAG = b"\x0a"  # Sample.location_id, packed
 
 _Item = TypeVar("_Item")
 
@@ -34,41 +41,56 @@ def encode(data: ProfileData) -> bytes:
 class _Writer:
     def __init__(self, data: ProfileData) -> None:
         self._data = data
-        self._new_message = schema.profile_class()
+        self._classes = schema.classes()
         self._gzip = zlib.compressobj(1, wbits=_GZIP)
+        self._pending = bytearray()
         self._output: list[bytes] = []
         self._strings: Memo[str | None, int] = numbering()
         self._strings[""]
         self._mappings: Memo[Mapping, int] = numbering(1)
         self._functions: Memo[tuple[str, str, str, int], int] = numbering(1)
-        self._locations: Memo[int, int] = numbering(1)
-        self._labels = Memo(self._serialize_labels)
+        self._packed_ids = [b""] * len(data.locations)
 
     def write(self) -> bytes:
+        # Only locations in use are written: what was filtered out must not stay in the file.
+        used: set[int] = set()
+        for sample in self._data.samples:
+            used.update(sample.stack)
+            breathe()
         # Each table is complete once those before it are written.
         self._write([self._data], self._add_header)
-        self._write(self._data.samples, self._add_sample)
-        self._write(self._locations, self._add_location)
+        self._write(filter(used.__contains__, range(len(self._packed_ids))), self._add_location)
+        self._write_samples()
         self._write(self._functions, self._add_function)
-        self._write(self._mappings or [Mapping(schema.KIND_MAPPINGS["python"])], self._add_mapping)
+        self._write(self._mappings or [_KIND_MAPPINGS["python"]], self._add_mapping)
         self._write(self._strings, self._add_string)
-        return b"".join([*self._output, self._gzip.flush()])
+        return b"".join([*self._output, self._gzip.compress(self._pending), self._gzip.flush()])
 
     def _write(self, items: Iterable[_Item], add: Callable[[Any, _Item], None]) -> None:
-        message = self._new_message()
-        serialized = []
-        for number, item in enumerate(items, 1):
-            add(message, item)
+        remaining = iter(items)
+        while some := list(islice(remaining, _SLICE_ITEMS)):
+            message = self._classes.profile()
+            for item in some:
+                add(message, item)
+            self._emit(message.SerializeToString())
+
+    def _write_samples(self) -> None:
+        """Stacks are most of a file, and joining packed ids is much faster than protobuf."""
+        ids, size = self._packed_ids, Memo(_varint)
+        value_bytes, label_bytes = Memo(self._serialize_values), Memo(self._serialize_labels)
+        for stack, labels, values, _ in self._data.samples:
+            packed = b"".join(itemgetter(*stack)(ids)) if len(stack) > 1 else ids[stack[0]]
+            fields = _STACK_TAG, size[len(packed)], packed, value_bytes[values], label_bytes[labels]
+            sample = b"".join(fields)
+            self._emit(b"".join((_SAMPLE_TAG, size[len(sample)], sample)))
+
+    def _emit(self, serialized: bytes) -> None:
+        self._pending += serialized
+        breathe()
+        while len(self._pending) >= _SLICE_BYTES:
+            self._output.append(self._gzip.compress(self._pending[:_SLICE_BYTES]))
+            del self._pending[:_SLICE_BYTES]
             breathe()
-            if number % _SLICE_ITEMS == 0:
-                serialized.append(message.SerializeToString())
-                message = self._new_message()
-                # zlib drops the GIL, and getting it back from a busy thread takes milliseconds.
-                if len(serialized) == 32:
-                    self._output.append(self._gzip.compress(b"".join(serialized)))
-                    serialized.clear()
-        serialized.append(message.SerializeToString())
-        self._output.append(self._gzip.compress(b"".join(serialized)))
 
     def _add_header(self, message: Any, data: ProfileData) -> None:
         for value_type in data.value_types:
@@ -89,15 +111,12 @@ class _Writer:
         field.type = self._strings[value_type.name]
         field.unit = self._strings[value_type.unit]
 
-    def _add_sample(self, message: Any, sample: Sample) -> None:
-        added = message.sample.add()
-        added.MergeFromString(self._labels[sample.labels])
-        added.location_id.extend(list(map(self._locations.__getitem__, sample.stack)))
-        added.value.extend(sample.values)
+    def _serialize_values(self, values: tuple[int, ...]) -> bytes:
+        serialized: bytes = self._classes.sample(value=values).SerializeToString()
+        return serialized
 
     def _serialize_labels(self, labels: Labels) -> bytes:
-        message = self._new_message()
-        sample = message.sample.add()
+        sample = self._classes.sample()
         for key, value in labels:
             label = sample.label.add(key=self._strings[key])
             if isinstance(value, str):
@@ -112,17 +131,16 @@ class _Writer:
 
     def _add_location(self, message: Any, index: int) -> None:
         location = self._data.locations[index]
-        added = message.location.add(
-            id=self._locations[index],
-            mapping_id=self._mappings[_mapping_of(location)],
-            address=location.address,
-        )
+        self._packed_ids[index] = _varint(index + 1)
+        added = message.location.add()
+        added.id = index + 1
+        added.mapping_id = self._mappings[_mapping_of(location)]
+        if location.address:
+            added.address = location.address
         for frame in location.frames:
-            # Where the two names are equal, pprof cuts whatever looks like C++ arguments.
-            at_risk = frame.system_name == frame.name and not frame.name.isidentifier()
-            system_name = "" if at_risk or frame.kind == "python" else frame.system_name
-            function = (frame.name, system_name, frame.filename, frame.first_line)
-            added.line.add(function_id=self._functions[function], line=frame.line)
+            line = added.line.add()
+            line.function_id = self._functions[_function_of(frame)]
+            line.line = frame.line
 
     def _add_function(self, message: Any, function: tuple[str, str, str, int]) -> None:
         name, system_name, filename, first_line = function
@@ -157,4 +175,21 @@ def _mapping_of(location: Location) -> Mapping:
     frame = location.frames[-1]
     if frame.kind == "native" and (location.mapping or frame.library):
         return location.mapping or Mapping(frame.library)
-    return Mapping(schema.KIND_MAPPINGS[frame.kind])
+    return _KIND_MAPPINGS[frame.kind]
+
+
+def _function_of(frame: Frame) -> tuple[str, str, str, int]:
+    name, kind, filename, _, first_line, _, system_name = frame
+    # Where the two names are equal, pprof cuts whatever looks like C++ arguments.
+    if kind == "python" or (system_name == name and not name.isidentifier()):
+        system_name = ""
+    return name, system_name, filename, first_line
+
+
+def _varint(number: int) -> bytes:
+    digits = []
+    while number > 0x7F:
+        digits.append(number & 0x7F | 0x80)
+        number >>= 7
+    digits.append(number)
+    return bytes(digits)

@@ -49,6 +49,7 @@ class Block(NamedTuple):
 
 class Decoder:
     def __init__(self) -> None:
+        self.ended = False
         self._inflate = zlib.decompressobj(layout.RAW_DEFLATE)
         self._modules: list[Module | None] = [None]
         self._codes: list[Code] = []
@@ -76,16 +77,18 @@ class Decoder:
 
     def _read_entries(self, payload: bytes) -> Block | None:
         block = None
-        notices = []
+        notices: list[str] = []
         for tag, numbers, strings in layout.unpack_entries(payload):
-            if block is not None:
-                raise ValueError("an entry follows the window")
+            if block is not None or self.ended:
+                raise ValueError("an entry follows the window or the end")
             if tag == layout.WINDOW.tag:
                 block = self._window(numbers, strings, tuple(notices))
             elif tag == layout.STACKS.tag:
                 self._add_stacks(numbers[0], strings)
             elif tag == layout.NOTICE.tag:
                 notices.append(strings[0].decode())
+            elif tag == layout.END.tag:
+                self.ended = True
             elif tag == layout.FORGET.tag:
                 self._forget()
             elif tag == layout.PROCESS.tag:

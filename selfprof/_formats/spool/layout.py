@@ -56,6 +56,7 @@ STACKS = _entry("S", "I", 4)  # count; columns: base stack, frames shared, frame
 FORGET = _entry("F", "", 0)  # empties the tables of stacks and label sets
 PROCESS = _entry("R", "qq", 3)  # pid, period; command, mode, event
 NOTICE = _entry("O", "", 1)  # text
+END = _entry("E", "", 0)  # sampling stopped in good order; without it, a cut could pass unseen
 # start, duration, system time, first sample's time, count;
 # columns: stack, label set, samples, weight, wall time, time since the sample before
 WINDOW = _entry("W", "qqqqI", 6)

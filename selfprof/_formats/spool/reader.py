@@ -36,12 +36,14 @@ def read(
     follow: bool = False,
     since: float | None = None,
     until: float | None = None,
+    expect_end: bool = False,
 ) -> Iterator[Recording]:
     """The Recordings, at least one. If the file was cut, the last is empty and has a notice.
 
     `since` and `until` are seconds from the start or, if negative, from the present end.
+    With `expect_end`, following stops at the end mark, and the lack of one is worth a notice.
     """
-    for block in blocks(os.fspath(path), since, until, follow=follow):
+    for block in blocks(os.fspath(path), since, until, follow=follow, expect_end=expect_end):
         stacks = map(block.stack_table.__getitem__, block.stacks)
         columns = (block.labels, block.counts, block.weights, block.walls_ns, block.times_ns())
         yield Recording(block.window, block.frames, list(map(RawSample, stacks, *columns)))
@@ -53,15 +55,16 @@ def blocks(
     until: float | None = None,
     *,
     follow: bool = False,
+    expect_end: bool = True,
     progress: Progress | None = None,
 ) -> Iterator[Block]:
     """What `read` yields, in columns."""
-    found = _read_file(path, follow, progress)
+    found = _read_file(path, follow, expect_end, progress)
     if since is None and until is None:
         return found
     end_ns = 0
     if min(since or 0, until or 0) < 0:
-        windows = (block.window for block in _read_file(path, False, progress))
+        windows = (block.window for block in _read_file(path, False, True, progress))
         end_ns = max(window.start_ns + window.duration_ns for window in windows)
     return _between(found, since, until, end_ns, follow)
 
@@ -120,18 +123,22 @@ def _notice(last: Window, text: str) -> Block:
     return Block(window, [], [], [], [], [], [], [], 0, [])
 
 
-def _read_file(path: str, follow: bool, progress: Progress | None) -> Iterator[Block]:
+def _read_file(
+    path: str, follow: bool, expect_end: bool, progress: Progress | None
+) -> Iterator[Block]:
     try:
         while True:
             with open(path, "rb") as file:
                 cursor = _Cursor(path, file, progress)
                 yield from cursor.advance()
-                if not follow:
-                    yield from cursor.finish()
-                    return
-                while not cursor.replaced():
+                while follow and not (expect_end and cursor.ended):
                     time.sleep(_POLL_SECONDS)
                     yield from cursor.advance()
+                    if cursor.replaced():
+                        break
+                else:
+                    yield from cursor.finish(expect_end)
+                    return
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
 
@@ -201,12 +208,20 @@ class _Cursor:
         self._decoder = Decoder()
         return True
 
-    def finish(self) -> Iterator[Block]:
-        if self._cut or self._window is _NO_WINDOW:
-            yield _notice(
-                self._window,
-                f"the spool is cut short after byte {self._offset}; later samples are missing",
-            )
+    @property
+    def ended(self) -> bool:
+        return self._decoder is not None and self._decoder.ended and not self._cut
+
+    def finish(self, expect_end: bool) -> Iterator[Block]:
+        if self._cut or self._decoder is None:
+            text = f"the spool is cut short after byte {self._offset}; later samples are missing"
+        elif expect_end and not self.ended:
+            text = "the spool has no end: it was cut short, or its program is running or was killed"
+        elif self._window is _NO_WINDOW:
+            text = "the spool has no samples"
+        else:
+            return
+        yield _notice(self._window, text)
 
     def replaced(self) -> bool:
         """Whether a new spool has taken this one's name, as when the program starts again."""

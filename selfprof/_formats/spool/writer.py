@@ -8,7 +8,7 @@ import os
 import zlib
 from bisect import bisect
 from collections.abc import Callable, Sequence
-from operator import itemgetter, sub
+from operator import attrgetter, sub
 
 from selfprof._formats.spool import layout
 from selfprof._model.pacing import breathe
@@ -49,6 +49,12 @@ class Writer:
         self._segment = segment
         return segment.take_output()
 
+    def end(self) -> bytes:
+        """The last bytes to append, which say that nothing is missing."""
+        segment, self._segment = self._segment or _Segment([]), None
+        segment.add_end()
+        return segment.take_output()
+
 
 class _Segment:
     """A header and the records after it, which share tables and one deflate stream."""
@@ -86,7 +92,7 @@ class _Segment:
             self._process = process
             self._add(process)
         samples = [it if it.time_ns else it._replace(time_ns=window.start_ns) for it in samples]
-        samples.sort(key=itemgetter(5))
+        samples.sort(key=attrgetter("time_ns"))
         stacks, labels, counts, weights, walls, times_ns, _ = (
             zip(*samples, strict=True) if samples else [()] * 7
         )
@@ -105,6 +111,10 @@ class _Segment:
         self._entries.append(
             layout.WINDOW.pack((*numbers, len(samples)), list(map(layout.pack_column, columns)))
         )
+        self._end_record()
+
+    def add_end(self) -> None:
+        self._entries.append(layout.END.pack())
         self._end_record()
 
     def _add(self, entry: bytes) -> None:
