@@ -1,6 +1,7 @@
 """Reads the sections of an ELF file.
 
 Files are read, never mapped: a mapped file that shrinks would kill the process with SIGBUS.
+The headers are unpacked here, since importing pyelftools costs more than naming a whole profile.
 A damaged file raises whatever its parser happens to raise, so callers catch `Exception`.
 """
 
@@ -13,17 +14,24 @@ from typing import BinaryIO, NamedTuple, Self
 
 from selfprof._model.pacing import breathe
 
-MAX_SECTIONS = 4096
-MAX_SECTION_BYTES = 1 << 30  # after decompression
-_MAX_SMALL_SECTION_BYTES = 1 << 20  # section names, notes and links
-
-_NT_GNU_BUILD_ID = 3
+SHT_SYMTAB, SHT_DYNSYM = 2, 11
+_SHT_NOTE, _SHT_NOBITS = 7, 8
 _SHF_COMPRESSED = 0x800
+_PT_NOTE = 4
+_NT_GNU_BUILD_ID = 3
+
+_FILE_HEADER = struct.Struct("<6s26xQQ8xHxxHH")
+_SECTION_HEADER = struct.Struct("<IIQQQQI20x")
+_SEGMENT_HEADER = struct.Struct("<I4xQ16xQ16x")
+
+_MAX_HEADERS = 4096
+_MAX_READ_BYTES = 1 << 28
+_CHUNK_BYTES = 1 << 16
 
 
 class Section(NamedTuple):
     name: str
-    type: str | int  # such as "SHT_SYMTAB"
+    type: int
     address: int
     offset: int
     size: int
@@ -56,69 +64,70 @@ class ElfFile:
     def __init__(self, source: str | bytes) -> None:
         if isinstance(source, bytes):
             self.path = ""
-            self.stream: BinaryIO = io.BytesIO(source)
+            self._stream: BinaryIO = io.BytesIO(source)
             self.identity = FileIdentity(0, len(source), 0)
         else:
             self.path = source
-            self.stream = open_regular(source)
-            self.identity = FileIdentity.of(os.fstat(self.stream.fileno()))
+            self._stream = open_regular(source)
+            self.identity = FileIdentity.of(os.fstat(self._stream.fileno()))
         try:
             self._read_headers()
         except BaseException:
-            self.stream.close()
+            self.close()
             raise
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.stream.close()
+        self.close()
+
+    def close(self) -> None:
+        self._stream.close()
 
     def _read_headers(self) -> None:
-        from elftools.elf.elffile import ELFFile  # slow to import
-
-        self.parser = parser = ELFFile(self.stream)
-        if parser.elfclass != 64 or not parser.little_endian:
+        magic, segments_at, sections_at, segment_count, section_count, names_index = (
+            _FILE_HEADER.unpack(self.read(0, _FILE_HEADER.size))
+        )
+        if magic != b"\x7fELF\x02\x01":
             raise ValueError("not a 64-bit little-endian ELF file")
-        # Only the headers: `iter_sections` would also parse each hash table in full.
-        layout = parser.structs.Elf_Shdr
-        headers = []
-        for index in range(min(parser.num_sections(), MAX_SECTIONS)):
-            breathe()
-            offset = parser["e_shoff"] + index * layout.sizeof()
-            headers.append(layout.parse(self.read(offset, layout.sizeof())))
-        names = b""
+        self._segments = self._headers(_SEGMENT_HEADER, segments_at, segment_count)
+        headers = self._headers(_SECTION_HEADER, sections_at, section_count)
+        self.sections: list[Section] = []
         if headers:
-            table = headers[parser.get_shstrndx()]
-            names = self.read(table.sh_offset, min(table.sh_size, _MAX_SMALL_SECTION_BYTES))
-        self.sections = [
-            Section(
-                c_string(names, it.sh_name, 64).decode("latin-1"),
-                it.sh_type,
-                it.sh_addr,
-                it.sh_offset,
-                it.sh_size,
-                it.sh_link,
-                bool(it.sh_flags & _SHF_COMPRESSED),
-            )
-            for it in headers
-        ]
+            offset, size = headers[names_index][4:6]
+            names = self.read(offset, min(size, 1 << 20))
+            for name_at, kind, flags, address, offset, size, link in headers:
+                breathe()
+                name = c_string(names, name_at, 64).decode("latin-1")
+                compressed = bool(flags & _SHF_COMPRESSED)
+                self.sections.append(Section(name, kind, address, offset, size, link, compressed))
+
+    def _headers(self, layout: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
+        return list(layout.iter_unpack(self.read(offset, min(count, _MAX_HEADERS) * layout.size)))
 
     def read(self, offset: int, size: int) -> bytes:
-        if offset + size > self.identity.size or size > MAX_SECTION_BYTES:
+        if offset + size > self.identity.size or not 0 <= size <= _MAX_READ_BYTES:
             raise ValueError("a section is too large or lies outside the file")
-        self.stream.seek(offset)
-        return self.stream.read(size)
+        self._stream.seek(offset)
+        return self._stream.read(size)
+
+    def chunks(self, offset: int, size: int) -> Iterator[bytes]:
+        for at in range(0, size, _CHUNK_BYTES):
+            breathe()
+            yield self.read(offset + at, min(_CHUNK_BYTES, size - at))
 
     def section(self, name: str) -> Section | None:
         """The section of that name, if its contents are in this file."""
         for section in self.sections:
-            if section.name == name and section.type != "SHT_NOBITS":
+            if section.name == name and section.type != _SHT_NOBITS:
                 return section
         return None
 
     def build_id(self) -> str:
-        for offset, size in self._note_areas():
+        areas = [(it.offset, it.size) for it in self.sections if it.type == _SHT_NOTE]
+        areas = areas or [(at, size) for kind, at, size in self._segments if kind == _PT_NOTE]
+        for offset, size in areas[:16]:
             notes = self.read(offset, min(size, 4096))
             at = 0
             while at + 12 <= len(notes):
@@ -129,19 +138,13 @@ class ElfFile:
                 at = value_at + _padded(size)
         return ""
 
-    def _note_areas(self) -> Iterator[tuple[int, int]]:
-        yield from ((it.offset, it.size) for it in self.sections if it.type == "SHT_NOTE")
-        if not self.sections:
-            for segment in self.parser.iter_segments("PT_NOTE"):
-                yield segment["p_offset"], segment["p_filesz"]
-
-    def debug_link(self) -> tuple[str, int] | None:
-        """The name and CRC-32 of the separate debug file."""
-        section = self.section(".gnu_debuglink")
-        if section is None or not 8 <= section.size <= 4096:
+    def link(self, name: str) -> tuple[str, bytes] | None:
+        """The path in .gnu_debuglink or .gnu_debugaltlink, and the bytes that follow it."""
+        section = self.section(name)
+        if section is None or section.size > 4096:
             return None
-        link = self.read(section.offset, section.size)
-        return os.fsdecode(c_string(link, 0, 4096)), int.from_bytes(link[-4:], "little")
+        path, _, rest = self.read(section.offset, section.size).partition(b"\0")
+        return os.fsdecode(path), rest
 
 
 def c_string(data: bytes, offset: int, limit: int) -> bytes:

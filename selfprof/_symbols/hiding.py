@@ -114,12 +114,14 @@ class Visibility:
         starts_python = role == "root" and (self._starts_threads or self._is_interpreter)
         return self._by_request or (self._tidy and starts_python)
 
-    def hides(self, name: str, role: Role) -> bool:
-        """`name` is empty if no symbol covers the frame."""
+    def hides_unnamed(self, is_stub: bool) -> bool:
+        return self._tidy and (is_stub or self._is_interpreter or self._is_ffi)
+
+    def hides(self, name: str) -> bool:
         if not self._tidy:
             return False
         if self._is_interpreter:
-            return not name or is_interpreter_plumbing(name)
+            return is_interpreter_plumbing(name)
         if self._is_ffi:
             return name != "ffi_call"
         return name in _ANYWHERE or name.startswith(_CYTHON_CALLS)

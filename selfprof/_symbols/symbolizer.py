@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from selfprof._model import markers
-from selfprof._model.options import Options
+from selfprof._model.options import Options, valid_text
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import (
     CPU,
@@ -25,6 +25,7 @@ from selfprof._model.recording import (
 )
 from selfprof._symbols.hiding import is_trampoline
 from selfprof._symbols.native import NativeNamer, NativePass
+from selfprof._symbols.source import SourceLines
 from selfprof._symbols.volatile import VolatileNames
 
 ANONYMOUS_CODE = "[anonymous code]"
@@ -88,13 +89,15 @@ class Symbolizer:
     ) -> None:
         self._options = options
         self._offline = offline
-        self._native = NativeNamer(options, offline, progress or (lambda message: None))
+        progress = progress or (lambda message: None)
+        self._native = NativeNamer(options, offline, progress)
+        self._source = SourceLines(self._native, offline, progress)
         self._volatile = VolatileNames()
 
     def symbolize(self, recording: Recording) -> ProfileData:
         """One Sample for each RawSample, in order."""
         window = recording.window
-        native = NativePass(self._native)
+        native = NativePass(self._native, window)
         indexes = _LocationIndexes(
             recording.frames, lambda frame: self._locate(frame, window.pid, native)
         )
@@ -110,8 +113,11 @@ class Symbolizer:
                 stacks[packed] = stack
             values = (count, weight, wall_ns) if wall else (count, weight)
             samples.append(Sample(stack, labels, values, time_ns))
+        notices = []
         if self._options.dwarf:
-            native.add_source_lines(indexes.locations)
+            modules = native.modules.values()
+            notices = self._source.add(modules, indexes.locations, samples, window.duration_ns)
+        notices = [valid_text(it, 1024) for it in (*native.notices(), *notices)]
 
         measured = CPU if window.event == "cpu" else ValueType(window.event, "count")
         return ProfileData(
@@ -124,7 +130,7 @@ class Symbolizer:
             duration_ns=window.duration_ns,
             system_ns=window.system_ns,
             command=window.command,
-            notices=tuple(dict.fromkeys((*window.notices, *native.notices()))),
+            notices=tuple(dict.fromkeys((*window.notices, *notices))),
         )
 
     def name_volatile(self, frame: RawFrame, pid: int) -> RawFrame:

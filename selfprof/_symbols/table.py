@@ -8,13 +8,13 @@ from itertools import compress
 from typing import NamedTuple
 
 from selfprof._model.pacing import breathe
-from selfprof._symbols.elf import ElfFile, FileIdentity, Section, c_string, open_regular
+from selfprof._symbols.elf import ElfFile, FileIdentity, Section, c_string
 
 MAX_SYMBOLS = 2_000_000
-MAX_NAME_BYTES = 4096
+MAX_NAME_BYTES = 8192
 
 _ENTRY_BYTES = 24  # Elf64_Sym: name (4), info (1), other (1), section (2), value (8), size (8)
-_RUN_SYMBOLS = 4096  # sorted at a time, in about a millisecond
+_RUN_SYMBOLS = 2048  # sorted at a time, in under a millisecond
 _MAX_KEPT_NAME_BYTES = 1 << 20  # a larger string table stays on disk
 _MAX_LOOK_BACK = 32  # aliases, and functions with others inside them
 
@@ -77,6 +77,7 @@ class SymbolTable:
         where the unwind table says that the function starts.
         """
         for starts, sizes, name_offsets, infos in self._runs:
+            breathe()
             after = bisect_right(starts, address)
             found = 0
             for index in range(after - 1, max(after - 1 - _MAX_LOOK_BACK, -1), -1):
@@ -92,16 +93,20 @@ class SymbolTable:
         if self._names is not None:
             return c_string(self._names, offset, MAX_NAME_BYTES).decode("utf-8", "replace")
         try:
-            with open_regular(self._path) as file:
-                if FileIdentity.of(os.fstat(file.fileno())) != self._identity:
+            # As few system calls as can be: after each, the GIL has to be won back.
+            descriptor = os.open(self._path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+            try:
+                name = os.pread(descriptor, MAX_NAME_BYTES, self._names_offset + offset)
+                if FileIdentity.of(os.fstat(descriptor)) != self._identity:
                     return ""
-                name = os.pread(file.fileno(), MAX_NAME_BYTES, self._names_offset + offset)
+            finally:
+                os.close(descriptor)
         except (OSError, OverflowError):
             return ""
         return c_string(name, 0, MAX_NAME_BYTES).decode("utf-8", "replace")
 
 
-def read_table(elf: ElfFile, section_type: str) -> SymbolTable | None:
+def read_table(elf: ElfFile, section_type: int) -> SymbolTable | None:
     """The file's SHT_SYMTAB or SHT_DYNSYM, if it has one."""
     for section in elf.sections:
         if section.type == section_type:

@@ -13,12 +13,12 @@ from selfprof._symbols.elf import open_regular
 PERF_MAP = "/tmp/perf-{pid}.map"
 KALLSYMS = "/proc/kallsyms"
 
-MAX_JIT_FUNCTIONS = 200_000  # the latest are kept
+MAX_JIT_BYTES = 8 << 20  # some 100,000 functions; the latest are kept
 MAX_KERNEL_SYMBOLS = 1_000_000
 _MAX_NAME_BYTES = 1024
 _MAX_KERNEL_FUNCTION_BYTES = 1 << 17  # kallsyms gives no sizes
 _MAX_BACKLOG_BYTES = 32 << 20
-_CHUNK_BYTES = 1 << 15
+_CHUNK_BYTES = 1 << 14
 _RUN_ENTRIES = 1024
 
 
@@ -78,7 +78,7 @@ def _add_entries(runs: list[_JitRun], lines: list[bytes]) -> None:
             names.append(name.rstrip()[:_MAX_NAME_BYTES])
     if starts:
         runs.append(_JitRun(min(starts), max(ends), starts, ends, b"\n".join(names)))
-    while sum(len(run.starts) for run in runs) > MAX_JIT_FUNCTIONS:
+    while sum(16 * len(run.starts) + len(run.names) for run in runs) > MAX_JIT_BYTES:
         del runs[0]
 
 
