@@ -21,7 +21,9 @@ _METAVARS = {
 }
 
 
-def add_option_flags(parser: argparse.ArgumentParser, names: Iterable[str] = DEFINITIONS) -> None:
+def add_option_flags(
+    parser: argparse._ActionsContainer, names: Iterable[str] = DEFINITIONS
+) -> None:
     """Add a flag for each of `names`, but for those that are secret, web-only or not text."""
     for name in names:
         definition, default = DEFINITIONS[name], Options._field_defaults[name]

@@ -1,13 +1,15 @@
 """The report for a terminal or a .txt file: a header, the top functions and a call tree."""
 
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from typing import TextIO
 
 from selfprof._formats.reporting import gil, terminal
 from selfprof._formats.reporting.outline import outline
-from selfprof._formats.reporting.summary import shares, summarize
-from selfprof._formats.reporting.terminal import Page, Row, Span
-from selfprof._formats.reporting.view import View, costs, view_of
+from selfprof._formats.reporting.summary import parked_note, shares, summarize
+from selfprof._formats.reporting.terminal import Page, Row, Span, at_most
+from selfprof._formats.reporting.view import View, costs, shown_samples, view_of
 from selfprof._formats.reporting.words import amount, counted, percent
 from selfprof._model.profile import WALL, ProfileData
 
@@ -17,31 +19,35 @@ _GIL_ROWS = 8
 _MIN_GIL_SHARE = 0.001
 
 
-def render(
-    data: ProfileData, *, width: int | None = None, color: bool = False, limit: int = TOP_FUNCTIONS
-) -> str:
-    """The report, without a final newline. With no `width` it is made to suit standard output.
-
-    The table has `limit` functions, or all of them if that is 0.
-    """
+def render(data: ProfileData, *, width: int | None = None, color: bool = False) -> str:
+    """The report, without a final newline. With no `width` it is made to suit standard output."""
     page = Page(terminal.width_of(sys.stdout) if width is None else width, color)
-    view = view_of(data)
-    add_header(page, data)
-    add_functions(page, view, limit)
-    _add_tree(page, view)
-    _add_gil(page, data, view.total)
+    add_report(page, data)
     return terminal.encodable(str(page), sys.stdout) if width is None else str(page)
 
 
-def show(data: ProfileData, stream: TextIO, *, limit: int = TOP_FUNCTIONS) -> None:
+def show(data: ProfileData, stream: TextIO) -> None:
     """Write the report in the width, colours and encoding that suit `stream`."""
-    width, color = terminal.width_of(stream), terminal.wants_color(stream)
-    report = render(data, width=width, color=color, limit=limit)
-    stream.write(terminal.encodable(report, stream) + "\n")
+    page = Page.suiting(stream)
+    add_report(page, data)
+    page.write(stream)
 
 
-def encode(data: ProfileData, *, limit: int = TOP_FUNCTIONS) -> bytes:
-    return (render(data, width=terminal.UNLIMITED, limit=limit) + "\n").encode()
+def encode(data: ProfileData) -> bytes:
+    return (render(data, width=terminal.UNLIMITED) + "\n").encode()
+
+
+def add_report(
+    page: Page, data: ProfileData, limit: int = TOP_FUNCTIONS, label_keys: Sequence[str] = ()
+) -> None:
+    """Tables have `limit` rows, or all if that is 0. Each of `label_keys` gets one of its own."""
+    view = view_of(data)
+    add_header(page, data)
+    for key in label_keys:
+        _add_label(page, data, key, view, limit)
+    add_functions(page, view, limit)
+    _add_tree(page, view)
+    _add_gil(page, data, view.total)
 
 
 def add_header(page: Page, data: ProfileData) -> None:
@@ -51,22 +57,32 @@ def add_header(page: Page, data: ProfileData) -> None:
         if parts := shares(split):
             page.flow([Span(f"{heading}: {parts[0]}"), *map(Span, parts[1:])])
     if summary.parked_ns:
-        page.paragraph(
-            f"Left out: {amount(summary.parked_ns, WALL.unit)} of parked threads, which wait for"
-            " work. `selfprof report --parked` shows them.",
-            "dim",
-        )
+        page.paragraph(parked_note(summary.parked_ns), "dim")
     for notice in summary.notices:
         page.paragraph(f"Note: {notice}", "warning")
 
 
-def add_functions(page: Page, view: View, limit: int) -> None:
+def _add_label(page: Page, data: ProfileData, key: str, view: View, limit: int) -> None:
+    sums: Counter[str] = Counter()
+    for sample in shown_samples(data):
+        sums[str(dict(sample.labels).get(key, f"[no {key}]"))] += sample.values[-1]
+    rows = [
+        Row((amount(value, view.value_type.unit), percent(value, view.total)), Span(name))
+        for name, value in sums.most_common()
+        if value
+    ]
+    page.table(("Total", "%", key), at_most(rows, limit, "value"))
+
+
+def add_functions(page: Page, view: View, limit: int, *, by_total: bool = False) -> None:
     found = costs(view.stacks)
     if not found:
         page.line()
         page.line(Span("No samples."))
         return
-    if limit:  # a short table has no room for mere callers: the tree shows them
+    if by_total:
+        found.sort(key=lambda cost: -abs(cost.total))
+    elif limit:  # a short table has no room for mere callers: the tree shows them
         found = [cost for cost in found if cost.own] or found
     unit, rows = view.value_type.unit, []
     for cost in found[: limit or None]:
@@ -109,7 +125,10 @@ def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:
         Row((amount(it.waited_ns, WALL.unit), percent(it.waited_ns, it.wall_ns)), Span(it.thread))
         for it in waiters
     ]
-    page.table(("Waited", "Of its time", "Thread that waited for the GIL"), _few(rows, "thread"))
+    page.table(
+        ("Waited", "Of its time", "Thread that waited for the GIL"),
+        at_most(rows, _GIL_ROWS, "thread"),
+    )
     rows = [
         Row(
             (amount(it.waited_ns, WALL.unit), percent(it.waited_ns, waited_ns)),
@@ -118,11 +137,6 @@ def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:
         )
         for it in holders
     ]
-    page.table(("Caused", "Of all waits", "Code that held the GIL"), _few(rows, "function"))
-
-
-def _few(rows: list[Row], noun: str) -> list[Row]:
-    if len(rows) <= _GIL_ROWS:
-        return rows
-    more = counted(len(rows) - _GIL_ROWS, f"more {noun}")
-    return [*rows[:_GIL_ROWS], Row(("", ""), Span(f"… {more}", "dim"))]
+    page.table(
+        ("Caused", "Of all waits", "Code that held the GIL"), at_most(rows, _GIL_ROWS, "function")
+    )

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
+from selfprof._formats.reporting.comparison import Comparison
 from selfprof._formats.reporting.view import is_parked, shown_samples, shown_type, total_of
 from selfprof._formats.reporting.words import amount, counted, percent, printable
 from selfprof._model import markers
@@ -53,6 +54,26 @@ def summarize(data: ProfileData) -> Summary:
         wall_split=_wall_split(data) if is_wall else [],
         parked_ns=total_of(filter(is_parked, data.samples), -1) if is_wall else 0,
         notices=notices + [printable(notice) for notice in data.notices],
+    )
+
+
+def comparison_notices(comparison: Comparison) -> list[str]:
+    notices = []
+    if comparison.old.scale != 1:
+        notices.append(f"old values are multiplied by {comparison.old.scale:.3g} to equal the new")
+    for name, side in ("old", comparison.old), ("new", comparison.new):
+        summary = summarize(side.data)
+        if summary.parked_ns:
+            parked = amount(summary.parked_ns, WALL.unit)
+            notices.append(f"{name}: {parked} of parked threads is left out; --parked shows it")
+        notices += [f"{name}: {notice}" for notice in summary.notices]
+    return notices
+
+
+def parked_note(parked_ns: int) -> str:
+    return (
+        f"Left out: {amount(parked_ns, WALL.unit)} of parked threads, which wait for work."
+        " `selfprof report --parked` shows them."
     )
 
 

@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple, TextIO
+from typing import NamedTuple, Self, TextIO
 
-from selfprof._formats.reporting.words import columns, head, printable, shorten
+from selfprof._formats.reporting.words import columns, counted, head, printable, shorten
 
 UNLIMITED = sys.maxsize
 
@@ -82,6 +82,14 @@ class Row(NamedTuple):
     figure_style: str = ""
 
 
+def at_most(rows: list[Row], limit: int, noun: str) -> list[Row]:
+    """The first `limit` rows, or all if that is 0, and a line that counts the others."""
+    if not limit or len(rows) <= limit:
+        return rows
+    more = counted(len(rows) - limit, f"more {noun}")
+    return [*rows[:limit], Row([""] * len(rows[0].figures), Span(f"… {more}", "dim"))]
+
+
 class Page:
     """Collects lines. All text passes through here, so none of it can steer the terminal."""
 
@@ -90,8 +98,15 @@ class Page:
         self._color = color
         self.lines: list[str] = []
 
+    @classmethod
+    def suiting(cls, stream: TextIO) -> Self:
+        return cls(width_of(stream), wants_color(stream))
+
     def __str__(self) -> str:
         return "\n".join(self.lines)
+
+    def write(self, stream: TextIO) -> None:
+        stream.write(encodable(str(self), stream) + "\n")
 
     def line(self, *spans: Span) -> None:
         """One line, cut off at the edge."""

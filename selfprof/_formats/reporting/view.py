@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from itertools import chain
+from operator import itemgetter
 from typing import Literal, NamedTuple
 
 from selfprof._model import markers
@@ -37,9 +38,13 @@ class Function(NamedTuple):
         return "" if self.name.startswith(library) else library
 
 
+def is_installed(filename: str) -> bool:
+    return _INSTALLED.search(filename) is not None
+
+
 def origin_of(frame: Frame) -> Origin:
     if frame.kind == "python":
-        return "library" if _INSTALLED.search(frame.filename) else "user"
+        return "library" if is_installed(frame.filename) else "user"
     return frame.kind
 
 
@@ -92,6 +97,27 @@ def shown_type(data: ProfileData) -> ValueType:
     if not data.value_types:
         raise FormatError("the profile has no sample types")
     return data.value_types[-1]
+
+
+def showing(data: ProfileData, value_type: ValueType) -> ProfileData:
+    """The same profile with another of its value types as the default."""
+    if value_type == shown_type(data):
+        return data
+    columns = sorted(range(len(data.value_types)), key=lambda n: data.value_types[n] == value_type)
+    reorder = itemgetter(*columns)
+    samples = [sample._replace(values=reorder(sample.values)) for sample in data.samples]
+    return data._replace(value_types=reorder(data.value_types), samples=samples)
+
+
+def unparked(data: ProfileData) -> ProfileData:
+    """The same profile with parked threads in view."""
+    samples = [
+        sample._replace(labels=tuple(pair for pair in sample.labels if pair != _PARKED))
+        if is_parked(sample)
+        else sample
+        for sample in data.samples
+    ]
+    return data._replace(samples=samples)
 
 
 def shown_samples(data: ProfileData) -> list[Sample]:

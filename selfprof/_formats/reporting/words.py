@@ -13,7 +13,7 @@ NANOSECONDS = {
 _TIME_STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _BYTE_STEPS = ((1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
 _MAX_CHARACTERS = 2000
-# Controls, invisible formatting (which can reverse a line), surrogates, non-characters, line breaks.
+# Controls, invisible formatting (which can reverse a line), surrogates, unassigned, line breaks.
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"})
 
 

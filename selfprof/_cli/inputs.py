@@ -1,0 +1,161 @@
+"""Reading and filtering profiles, with the flags that `report`, `diff` and `top` share."""
+
+import argparse
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from selfprof._cli.flags import add_option_flags, given_options
+from selfprof._cli.progress import Progress
+from selfprof._formats.reporting.view import showing, shown_type, total_of, unparked
+from selfprof._formats.reporting.words import amount, percent
+from selfprof._model import markers, operations
+from selfprof._model.errors import OptionError
+from selfprof._model.profile import ProfileData
+from selfprof._profiler.loading import load
+
+_MAX_NAMES_SHOWN = 10
+
+
+def add_filter_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("filters")
+    for flag, purpose in (
+        ("--focus", "keep stacks in which a function, file or library matches"),
+        ("--ignore", "drop stacks in which one matches"),
+        ("--hide", "give the time of matching frames to their callers"),
+    ):
+        group.add_argument(flag, metavar="REGEX", action="append", help=purpose)
+    group.add_argument(
+        "--label",
+        metavar="KEY=VALUE",
+        dest="wanted_labels",
+        action="append",
+        type=_label,
+        help="keep samples with this label; repeat a key to allow several values",
+    )
+    for key in markers.THREAD, markers.ENDPOINT:
+        group.add_argument(
+            f"--{key}",
+            metavar="NAME",
+            dest="wanted_labels",
+            action="append",
+            type=partial(_label, prefix=f"{key}="),
+            help=f"short for --label {key}=NAME",
+        )
+    group.add_argument(
+        "--parked", action="store_true", help="wall time: show threads that only wait for work"
+    )
+    group.add_argument(
+        "--sample-type", metavar="NAME", help="the value to show, such as cpu in a wall profile"
+    )
+
+
+def add_spool_flags(parser: argparse.ArgumentParser, *, time_range: bool = True) -> None:
+    group = parser.add_argument_group("spools")
+    if time_range:
+        for flag, verb in ("--since", "begin"), ("--until", "end"):
+            purpose = f"{verb} this long after the start or, if negative, before the end"
+            group.add_argument(flag, metavar="SECONDS", type=float, help=purpose)
+    add_option_flags(group, ("dwarf", "debug_dirs", "interpreter_frames"))
+
+
+def add_limit_flag(parser: argparse.ArgumentParser, default: int) -> None:
+    parser.add_argument(
+        "-n",
+        "--limit",
+        metavar="N",
+        type=_count,
+        default=default,
+        help="rows in a table, or 0 for all (default: %(default)s)",
+    )
+
+
+def _label(text: str, prefix: str = "") -> tuple[str, str]:
+    key, equals, value = (prefix + text).partition("=")
+    if not key or not equals:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r:.80}")
+    return key, value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18:
+        raise argparse.ArgumentTypeError(f"expected a whole number, not {text!r:.80}")
+    return int(text)
+
+
+def number(text: str, low: float, high: float) -> float:
+    """For the `type` of a flag."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not low <= value <= high:
+        raise argparse.ArgumentTypeError(f"expected {low:,} to {high:,}, not {text!r:.80}")
+    return value
+
+
+def read(
+    paths: Sequence[str], arguments: argparse.Namespace, progress: Progress, *, timed: bool = False
+) -> ProfileData:
+    """The sum of the files and directories, filtered."""
+
+    def read_one(path: str) -> ProfileData:
+        progress.say(f"reading {path}")
+        profile = load(
+            path,
+            since=arguments.since,
+            until=arguments.until,
+            timed=timed,
+            progress=progress.say,
+            **given_options(arguments),
+        )
+        return profile._data
+
+    data = read_one(paths[0]) if len(paths) == 1 else operations.merge(map(read_one, paths))
+    return filtered(data, arguments)
+
+
+def filtered(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
+    """A notice says what the filters left, so that no file passes a part off as the whole."""
+    if arguments.sample_type is not None:
+        data = _with_sample_type(data, arguments.sample_type)
+    labels: dict[str, list[str]] = {}
+    for key, value in arguments.wanted_labels or ():
+        labels.setdefault(key, []).append(value)
+    focus, ignore, hide = (
+        "|".join(getattr(arguments, name) or ()) for name in ("focus", "ignore", "hide")
+    )
+    kept = operations.select(data, focus=focus, ignore=ignore, hide=hide, labels=labels)
+    if len(kept.samples) == len(data.samples):
+        return kept
+    whole, part = (total_of(it.samples, -1) for it in (data, kept))
+    notices = [f"the filters keep {percent(part, whole)} of {amount(whole, shown_type(data).unit)}"]
+    if not kept.samples:
+        notices += [describe_label(data, key) for key in labels]
+    return kept._replace(notices=(*data.notices, *notices))
+
+
+def describe_label(data: ProfileData, key: str) -> str:
+    """Helps with a misspelt key or value."""
+    pairs = {pair for labels in {sample.labels for sample in data.samples} for pair in labels}
+    if values := {str(value) for its_key, value in pairs if its_key == key}:
+        return f"the values of {key} are {_listed(values)}"
+    return f"no sample has the label {key}; the labels are {_listed({key for key, _ in pairs})}"
+
+
+def _listed(names: set[str]) -> str:
+    shown = sorted(names)[:_MAX_NAMES_SHOWN]
+    return ", ".join(shown) + (", …" if len(names) > len(shown) else "") or "none"
+
+
+def with_parked_if_wanted(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
+    by_label = any(key == markers.PARKED for key, _ in arguments.wanted_labels or ())
+    return unparked(data) if arguments.parked or by_label else data
+
+
+def _with_sample_type(data: ProfileData, name: str) -> ProfileData:
+    for value_type in data.value_types:
+        if value_type.name == name:
+            return showing(data, value_type)
+    names = ", ".join(value_type.name for value_type in data.value_types)
+    raise OptionError(f"--sample-type must be one of {names}, not {name!r:.80}")

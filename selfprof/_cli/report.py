@@ -1,0 +1,71 @@
+"""`selfprof report`: show, filter, merge or convert profiles."""
+
+import argparse
+import sys
+
+from selfprof import _formats
+from selfprof._cli import inputs, outputs
+from selfprof._cli.progress import Progress
+from selfprof._formats import html, text
+from selfprof._formats.files import write_atomically
+from selfprof._formats.reporting.terminal import UNLIMITED, Page
+from selfprof._formats.reporting.words import printable
+from selfprof._model import operations
+from selfprof._model.profile import ProfileData
+
+_SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != _formats.SPOOL]
+_WITH_TIMES = (".html", ".firefox.json")
+_VIEWS = (None, ".txt", ".svg", ".html")  # the others hold data, with parked threads and all
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        metavar="FILE",
+        nargs="+",
+        help="a pprof file, a spool, folded stacks or a directory of them; several are added up",
+    )
+    outputs.add_output_flags(parser, _SUFFIXES)
+    inputs.add_limit_flag(parser, text.TOP_FUNCTIONS)
+    parser.add_argument(
+        "--group-by",
+        metavar="KEY",
+        action="append",
+        default=[],
+        help="split by a label, such as thread, endpoint or state (may be repeated)",
+    )
+    inputs.add_filter_flags(parser)
+    inputs.add_spool_flags(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    suffix = outputs.output_suffix(arguments.output, _SUFFIXES, arguments.files)
+    page = Page(UNLIMITED, color=False) if suffix else Page.suiting(sys.stdout)
+    with Progress("reading") as progress:
+        data = inputs.read(arguments.files, arguments, progress, timed=suffix in _WITH_TIMES)
+        progress.say("making the report")
+        data = _grouped(data, arguments.group_by)
+        if suffix in _VIEWS:
+            data = inputs.with_parked_if_wanted(data, arguments)
+        if suffix in (None, ".txt"):
+            text.add_report(page, data, arguments.limit, arguments.group_by)
+        if suffix == ".txt":
+            write_atomically(arguments.output, f"{page}\n".encode())
+        elif suffix == ".html":
+            write_atomically(arguments.output, html.encode(data, source=arguments.source))
+        elif suffix:
+            write_atomically(arguments.output, _formats.encode(data, suffix))
+    if suffix is None:
+        page.write(sys.stdout)
+    elif suffix not in _VIEWS:  # most of these formats have no place for notices
+        for notice in data.notices:
+            print(f"selfprof: note: {printable(notice)}", file=sys.stderr)
+    return 0
+
+
+def _grouped(data: ProfileData, keys: list[str]) -> ProfileData:
+    for key in reversed(keys):
+        if not any(key in dict(sample.labels) for sample in data.samples):
+            data = data._replace(notices=(*data.notices, inputs.describe_label(data, key)))
+        data = operations.group_by(data, key)
+    return data

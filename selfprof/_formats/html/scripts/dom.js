@@ -1,0 +1,76 @@
+// Making elements. Strings only ever become text nodes, so no name can become markup.
+
+const byId = (id) => document.getElementById(id);
+
+function element(tag, className, ...children) {
+  const made = document.createElement(tag);
+  if (className) made.className = className;
+  made.append(...children);
+  return made;
+}
+
+function swatch(colorName) {
+  const made = element("span", "swatch");
+  made.style.background = `var(--${colorName})`;
+  return made;
+}
+
+// A cell with a percentage, and a bar of that length behind it.
+function shareCell(part, whole) {
+  const cell = element("td", "share", percent(part, whole));
+  cell.style.setProperty("--share", whole ? percent(Math.abs(part), Math.abs(whole)) : "0%");
+  return cell;
+}
+
+function nameCell(name, note, colorName) {
+  const cell = element("td", "name", name, element("span", "muted", note));
+  if (colorName) cell.prepend(swatch(colorName));
+  cell.title = name;
+  return cell;
+}
+
+// Headings are strings or `th` elements.
+function fillTable(table, headings, rows) {
+  const cells = headings.map((it) => (typeof it === "string" ? element("th", "", it) : it));
+  const head = element("thead", "", element("tr", "", ...cells));
+  const body = element("tbody", "");
+  for (const row of rows) body.append(row);
+  table.replaceChildren(head, body);
+  if (rows[0]?.hasAttribute("tabindex")) rows[0].tabIndex = 0;
+}
+
+// Tab stops at the first row of a table, and the arrow keys reach the others.
+function choosableRow(cells, choose) {
+  const row = element("tr", "", ...cells);
+  row.tabIndex = -1;
+  row.onclick = choose;
+  row.onkeydown = (event) => {
+    if (event.key === "ArrowDown") row.nextElementSibling?.focus();
+    else if (event.key === "ArrowUp") row.previousElementSibling?.focus();
+    else if (event.key === "Enter" || event.key === " ") choose();
+    else return;
+    event.preventDefault();
+  };
+  return row;
+}
+
+// A canvas cannot use the style sheet's variables, so this looks up what they are now.
+function colorsOf(...names) {
+  const probe = document.body.appendChild(element("span", ""));
+  const colors = {};
+  for (const name of names) {
+    probe.style.color = `var(--${name})`;
+    colors[name] = getComputedStyle(probe).color;
+  }
+  probe.remove();
+  return colors;
+}
+
+// Clears the canvas, and returns a context that draws in CSS pixels at the screen's resolution.
+function freshContext(canvas) {
+  canvas.width = Math.round(canvas.clientWidth * devicePixelRatio);
+  canvas.height = Math.round(canvas.clientHeight * devicePixelRatio);
+  const context = canvas.getContext("2d");
+  context.scale(devicePixelRatio, devicePixelRatio);
+  return context;
+}

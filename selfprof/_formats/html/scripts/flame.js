@@ -1,0 +1,180 @@
+// The flame graph, root at the top. Only the rows in view are drawn, so depth costs nothing.
+
+const ROW = 18;
+const MIN_BOX = 0.5;
+const MIN_ROWS = 6;
+const MAX_SCREEN_SHARE = 0.56;
+
+class Flame {
+  constructor(profile, onChoose) {
+    this.profile = profile;
+    this.onChoose = onChoose;
+    this.view = byId("flame");
+    this.canvas = byId("flame-canvas");
+    this.matches = null;
+    this.tree = null;
+    const deepest = profile.stackLengths.reduce((a, b) => Math.max(a, b), 0);
+    const rows = Math.min(deepest + 1, Math.floor((innerHeight * MAX_SCREEN_SHARE) / ROW));
+    this.view.style.height = `${Math.max(rows, MIN_ROWS) * ROW + 2}px`;
+    this.view.onscroll = () => this.draw();
+    this.view.onkeydown = (event) => this.#press(event);
+    this.canvas.onpointermove = (event) => this.#hover(event);
+    this.canvas.onpointerleave = () => (byId("tooltip").hidden = true);
+    this.canvas.onclick = (event) => {
+      const node = this.#nodeAt(event);
+      if (node) this.zoom(node);
+    };
+    byId("reset").onclick = () => this.reset();
+    new ResizeObserver(() => this.tree && this.#layOut()).observe(this.view);
+  }
+
+  // The zoom outlasts a change of filters, but not a change of the tree's shape.
+  show(selection, stacks, inverted) {
+    const sameShape = this.tree?.stacks === stacks && this.tree.inverted === inverted;
+    this.selection = selection;
+    this.tree = new Tree(selection, stacks, inverted);
+    this.top = this.cursor = sameShape ? this.tree.counterpart(this.top) : this.tree.root;
+    this.#layOut();
+    this.#skipTrunk();
+  }
+
+  highlight(matches) {
+    this.matches = matches;
+    this.draw();
+  }
+
+  get isZoomed() {
+    return this.top !== this.tree.root;
+  }
+
+  zoom(node) {
+    this.top = node;
+    this.#layOut();
+    this.#moveTo(node);
+  }
+
+  reset() {
+    this.zoom(this.tree.root);
+    this.#skipTrunk();
+  }
+
+  #layOut() {
+    this.scale = this.view.clientWidth / (this.top.weight || 1);
+    this.rows = this.tree.rows(this.top, MIN_BOX / this.scale);
+    this.canvas.style.height = `${this.view.clientHeight}px`;
+    byId("flame-extent").style.height = `${this.rows.length * ROW}px`;
+    byId("reset").disabled = !this.isZoomed;
+    this.draw();
+  }
+
+  // A server's stacks begin with dozens of frames that they all share. Start below those.
+  #skipTrunk() {
+    const fork = this.rows.findIndex(([node]) => node.weight < 0.8 * this.top.weight);
+    const depth = fork < 0 ? this.rows.length : fork;
+    const isFarDown = depth * ROW > this.view.clientHeight / 2;
+    this.view.scrollTop = isFarDown && !this.tree.inverted ? (depth - 3) * ROW : 0;
+    this.draw();
+  }
+
+  #function(node) {
+    if (node.called === ROOT) return { name: "all", origin: "marker", place: "", path: "" };
+    return this.profile.functions[node.called];
+  }
+
+  #extent(node) {
+    if (node.depth <= this.top.depth) return [0, this.view.clientWidth];
+    return [(node.left - this.top.left) * this.scale, node.weight * this.scale];
+  }
+
+  draw() {
+    const context = freshContext(this.canvas);
+    const colors = colorsOf("text", "match", ...Object.keys({ ...ORIGIN_NAMES, ...VERDICT_NAMES }));
+    context.font = getComputedStyle(this.canvas).font;
+    const advance = context.measureText("m").width;
+    const { scrollTop, clientHeight } = this.view;
+    const inView = this.rows.slice(scrollTop / ROW, (scrollTop + clientHeight) / ROW + 1);
+    for (const node of inView.flat()) {
+      const [x, width] = this.#extent(node);
+      const y = node.depth * ROW - scrollTop;
+      const [color, opacity] = this.#paint(node);
+      context.globalAlpha = opacity * (node.depth < this.top.depth ? 0.45 : 1);
+      context.fillStyle = colors[color];
+      context.fillRect(x, y, width - Math.min(1, width / 4), ROW - 1);
+      context.globalAlpha = 1;
+      context.fillStyle = context.strokeStyle = colors.text;
+      const room = Math.floor((width - 6) / advance);
+      if (room >= 4) {
+        const name = this.tree.root.weight ? this.#function(node).name : "No samples.";
+        context.fillText(shorten(name, room), x + 3, y + ROW - 5, width - 6);
+      }
+      if (node === this.cursor && node.parent) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW - 2);
+    }
+    const { name, place } = this.#function(this.cursor);
+    const words = [name, this.selection.describe(this.cursor), place];
+    byId("frame").textContent = words.filter(Boolean).join(" · ");
+  }
+
+  // The name of a colour, and its opacity.
+  #paint(node) {
+    if (this.matches?.[node.called]) return ["match", 1];
+    const dimming = this.matches ? 0.4 : 1;
+    if (!this.profile.comparison) {
+      const tint = (Math.abs(node.called * 7) % 5) * 0.05; // tells neighbours apart
+      return [this.#function(node).origin, dimming * (1 - tint)];
+    }
+    const verdict = this.selection.verdict(node);
+    const strength = 0.35 + (0.65 * Math.abs(node.value - node.baseline)) / node.weight;
+    return verdict ? [verdict, dimming * strength] : ["marker", dimming * 0.7];
+  }
+
+  #nodeAt({ offsetX, offsetY }) {
+    return this.rows[Math.floor((offsetY + this.view.scrollTop) / ROW)]?.find((node) => {
+      const [x, width] = this.#extent(node);
+      return x <= offsetX && offsetX < x + width;
+    });
+  }
+
+  #hover(event) {
+    const node = this.#nodeAt(event);
+    const tooltip = byId("tooltip");
+    tooltip.hidden = !node;
+    this.canvas.style.cursor = node ? "pointer" : "";
+    if (!node) return;
+    const { name, path } = this.#function(node);
+    tooltip.replaceChildren(
+      element("b", "", name),
+      element("p", "", this.selection.describe(node)),
+      element("p", "muted", path),
+    );
+    const { offsetWidth, offsetHeight } = tooltip;
+    const below = event.clientY + 18;
+    const top = below + offsetHeight < innerHeight ? below : event.clientY - offsetHeight - 8;
+    tooltip.style.left = `${Math.min(event.clientX + 12, innerWidth - offsetWidth - 20)}px`;
+    tooltip.style.top = `${top}px`;
+  }
+
+  #press(event) {
+    const { cursor, top } = this;
+    const row = this.rows[cursor.depth] ?? [];
+    const moves = {
+      ArrowUp: () => this.#moveTo(cursor.parent),
+      ArrowDown: () => this.#moveTo(this.rows[cursor.depth + 1]?.find((it) => it.parent === cursor)),
+      ArrowLeft: () => this.#moveTo(row[row.indexOf(cursor) - 1]),
+      ArrowRight: () => this.#moveTo(row[row.indexOf(cursor) + 1]),
+      Enter: () => this.zoom(cursor),
+      Backspace: () => this.zoom(top.parent ?? top),
+    };
+    if (!Object.hasOwn(moves, event.key) || event.altKey || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    moves[event.key]();
+  }
+
+  #moveTo(node) {
+    if (!node) return;
+    this.cursor = node;
+    const lowest = (node.depth + 2) * ROW - this.view.clientHeight;
+    this.view.scrollTop = Math.min(Math.max(this.view.scrollTop, lowest), (node.depth - 1) * ROW);
+    this.draw();
+    if (node.called !== ROOT) this.onChoose(node.called);
+  }
+}

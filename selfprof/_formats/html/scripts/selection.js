@@ -1,0 +1,126 @@
+// The samples that pass the filters, added up. Every view draws from one Selection.
+
+const NO_LABEL = Symbol("the sample lacks this key");
+
+const isParked = (labels) => labels.get("parked") === "yes";
+
+// `value` is what is shown, and `baseline` the old value in a comparison. `weight` is the room
+// that they deserve: the sum of their absolute values.
+class Sums {
+  constructor(size) {
+    this.value = new Float64Array(size);
+    this.baseline = new Float64Array(size);
+    this.weight = new Float64Array(size);
+  }
+
+  add(index, value, baseline, weight) {
+    this.value[index] += value;
+    this.baseline[index] += baseline;
+    this.weight[index] += weight;
+  }
+
+  take(index, source, sourceIndex) {
+    const { value, baseline, weight } = source;
+    this.add(index, value[sourceIndex], baseline[sourceIndex], weight[sourceIndex]);
+  }
+
+  at(index) {
+    return { value: this.value[index], baseline: this.baseline[index], weight: this.weight[index] };
+  }
+}
+
+class Selection {
+  // `filters` has the measure, a Map of wanted labels, `parked`, `since` and `until`.
+  constructor(profile, filters) {
+    this.profile = profile;
+    this.measure = filters.measure;
+    const hidesParked = this.measure.name === "wall" && !filters.parked;
+    const wanted = [...filters.labels];
+    this.visibleLabels = profile.labelSets.map((labels) => !(hidesParked && isParked(labels)));
+    this.wantedLabels = profile.labelSets.map(
+      (labels, index) =>
+        this.visibleLabels[index] &&
+        wanted.every(([key, value]) => (labels.get(key) ?? NO_LABEL) === value),
+    );
+    this.samples = []; // those that pass
+    this.byStack = new Sums(profile.stackLengths.length);
+    this.unfiltered = 0;
+    const all = new Sums(1);
+    const { sampleStacks, sampleLabels, timeline, comparison } = profile;
+    for (let sample = 0; sample < sampleStacks.length; sample++) {
+      const value = this.measure.values[sample];
+      const baseline = comparison ? comparison.baseline[sample] : 0;
+      const weight = Math.abs(value) + Math.abs(baseline);
+      if (this.visibleLabels[sampleLabels[sample]]) this.unfiltered += weight;
+      if (!weight || !this.wantedLabels[sampleLabels[sample]]) continue;
+      const time = timeline ? timeline.times[sample] : 0;
+      if (time < filters.since || time >= filters.until) continue;
+      this.samples.push(sample);
+      this.byStack.add(sampleStacks[sample], value, baseline, weight);
+      all.add(0, value, baseline, weight);
+    }
+    this.all = all.at(0);
+    this.stacks = Uint32Array.from(profile.stackLengths.keys()).filter(
+      (stack) => this.byStack.weight[stack],
+    );
+    this.#addUpFunctions();
+  }
+
+  // A function that recurs counts once in the total of each stack.
+  #addUpFunctions() {
+    const { starts, calls } = this.profile.stacks;
+    const size = this.profile.functions.length;
+    const lastSeenIn = new Int32Array(size).fill(-1);
+    this.own = new Sums(size);
+    this.total = new Sums(size);
+    for (const stack of this.stacks) {
+      const end = starts[stack + 1];
+      this.own.take(calls[end - 1], this.byStack, stack);
+      for (let at = starts[stack]; at < end; at++) {
+        if (lastSeenIn[calls[at]] === stack) continue;
+        lastSeenIn[calls[at]] = stack;
+        this.total.take(calls[at], this.byStack, stack);
+      }
+    }
+  }
+
+  // The sum of the stacks that have a function with a mark in `matches`.
+  matching(matches) {
+    const { starts, calls } = this.profile.stacks;
+    const sums = new Sums(1);
+    for (const stack of this.stacks) {
+      let at = starts[stack];
+      while (at < starts[stack + 1] && !matches[calls[at]]) at++;
+      if (at < starts[stack + 1]) sums.take(0, this.byStack, stack);
+    }
+    return sums.at(0);
+  }
+
+  // "worse", "better", or "" within noise: the rule of reporting/comparison.py.
+  verdict({ value, baseline }) {
+    const { oldQuantum, newQuantum, sigmas } = this.profile.comparison;
+    const variance = Math.abs(baseline) * newQuantum + Math.abs(value) * oldQuantum;
+    if (Math.abs(value - baseline) <= sigmas * Math.sqrt(variance)) return "";
+    return value > baseline ? "worse" : "better";
+  }
+
+  describe(sum) {
+    const now = amount(sum.value, this.measure);
+    if (!this.profile.comparison) return `${now} (${percent(sum.value, this.all.weight)})`;
+    const change = relative(sum.baseline, sum.value) + (this.verdict(sum) ? "" : ", within noise");
+    return `${amount(sum.baseline, this.measure)} to ${now} (${change})`;
+  }
+}
+
+// Marks the functions whose names contain `query`; if none does, it is tried as an expression.
+function findFunctions(functions, query) {
+  const lowered = query.toLowerCase();
+  const matches = Uint8Array.from(functions, (it) => it.name.toLowerCase().includes(lowered));
+  if (matches.includes(1)) return matches;
+  try {
+    const pattern = new RegExp(query, "i");
+    return Uint8Array.from(functions, (it) => pattern.test(it.name));
+  } catch {
+    return matches;
+  }
+}
