@@ -1,7 +1,9 @@
 /* The loaded ELF objects, as immutable snapshots that the handler searches.
- * Nothing declared here is for signal context. The caller runs one of these at a time. */
+ * Only the last section is for signal context. Of the rest, the caller runs one at a time, and
+ * none during a fork: the child would inherit the loader's lock, taken. */
 #pragma once
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -30,3 +32,54 @@ const struct module_info *modules_describe(uint32_t id);
 
 /* In the child of a fork, where the handlers that were running on other threads are gone. */
 void modules_after_fork(void);
+
+/* What follows is for the unwinder, and is safe in signal context on any number of threads. */
+
+/* Bytes that tell a module from another one at the same address: the build id, if it has one. */
+struct fingerprint {
+    uintptr_t address;
+    uint64_t file_offset;
+    size_t size;
+    uint8_t bytes[32];
+};
+
+struct module {
+    struct module_info info;
+    struct fingerprint fingerprint;
+    uintptr_t eh_frame_hdr; /* or 0 */
+    bool permanent;         /* came with the program, and so is never unloaded */
+
+    /* A handler that finds no FDE asks for the index, and the next refresh builds it. */
+    atomic_bool index_wanted;
+    struct frame_index *_Atomic index;
+
+    /* For modules_refresh alone. */
+    bool index_tried;
+    unsigned references; /* from snapshots */
+    uint64_t identity;
+};
+
+struct code_range {
+    uintptr_t start, end;
+    struct module *module;
+};
+
+struct snapshot {
+    atomic_uint readers;
+    size_t count;
+    struct code_range *ranges; /* one for each executable segment, sorted */
+};
+
+/* The current snapshot, which stays whole until it is released. Never NULL. */
+struct snapshot *modules_acquire(void);
+void modules_release(struct snapshot *);
+
+const struct code_range *modules_search(const struct snapshot *, uintptr_t address);
+
+/* A snapshot can be out of date. This costs a kernel copy, unless the module is permanent. */
+bool modules_still_loaded(const struct module *);
+
+/* Whether this process has been seen to unload libraries. */
+bool modules_come_and_go(void);
+
+void modules_want_index(struct module *);

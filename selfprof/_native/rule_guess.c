@@ -1,0 +1,133 @@
+#include "rule_guess.h"
+
+enum {
+    WORD = sizeof(uintptr_t),
+    MAX_FRAME = 16384,       /* every word of a guessed frame is looked at */
+    MAX_FOREIGN_FRAME = 128, /* and in another thread's stack, each is a system call */
+    MAX_RECORD_DISTANCE = 65536,
+};
+
+void guess_begin(struct guess *guess) {
+    guess->code.budget = CFI_BUDGET / 4;
+    cfi_open_mapped(&guess->code, true);
+}
+
+bool guess_is_plausible(struct guess *guess, const struct registers *registers) {
+    uintptr_t target;
+    return registers->interrupted || arch_follows_call(&guess->code, registers->pc, &target) ||
+           arch_is_sigreturn(&guess->code, registers->pc);
+}
+
+bool guess_signal_return(struct guess *guess, struct registers *registers, struct memory *memory) {
+    uintptr_t context = registers->value[REGISTER_SP] + CONTEXT_IN_SIGNAL_FRAME, pc, sp;
+    if (!(registers->known >> REGISTER_SP & 1) || !arch_is_sigreturn(&guess->code, registers->pc) ||
+        !memory_read_word(memory, context + arch_context_pc_offset(), &pc) ||
+        !memory_read_word(memory, context + arch_context_offset(REGISTER_SP), &sp))
+        return false;
+    for (unsigned number = 0; number < REGISTERS; number++)
+        registers->value[number] = context + arch_context_offset(number);
+    registers->known = registers->in_memory = ALL_REGISTERS;
+    registers_set(registers, REGISTER_SP, sp);
+    registers->pc = pc;
+    registers->interrupted = true;
+    return true;
+}
+
+static bool by_exit(struct guess *guess, struct registers *registers, struct memory *memory) {
+    if (!arch_read_exit(&guess->code, registers->pc, &guess->row))
+        return false;
+    uintptr_t base;
+    /* After a call that never returns comes another function, whose exit is not ours. */
+    return registers_get(registers, memory, guess->row.cfa_register, &base) == CFI_OK &&
+           (base + guess->row.cfa_offset) % 16 == 0 &&
+           (registers->interrupted ||
+            base + guess->row.cfa_offset > registers->value[REGISTER_SP]) &&
+           rule_apply_row(&guess->row, &guess->code, &guess->space, registers, memory) == CFI_OK;
+}
+
+static const struct module *module_at(const struct lookup *lookup, uintptr_t address) {
+    const struct code_range *range = modules_search(lookup->snapshot, address);
+    return range ? range->module : NULL;
+}
+
+static bool has_fde(struct lookup *lookup, uintptr_t address) {
+    return lookup_rule(lookup, address) == CFI_OK && lookup->found.rule.kind != RULE_MISSING;
+}
+
+/* A function that leaves the frame pointer alone holds an ancestor's, and following it would drop
+ * the callers in between. Their return addresses lie below the record and give that away.
+ * So may stale ones, unless `target`, the function that made the record, rules them out. */
+static bool record_is_ours(struct guess *guess, struct lookup *lookup, struct memory *memory,
+                           const struct registers *registers, uintptr_t record, uintptr_t target) {
+    const struct module *module = module_at(lookup, registers->pc);
+    bool target_fits = module && target <= registers->pc && module_at(lookup, target) == module &&
+                       !has_fde(lookup, target);
+    for (uintptr_t slot = registers->value[REGISTER_SP]; slot < record; slot += WORD) {
+        uintptr_t word, ignored;
+        if (!memory_read_word(memory, slot, &word))
+            return false;
+        word = arch_strip_signature(word);
+        const struct module *home = module_at(lookup, word - 1);
+        if (!home ||
+            (target_fits && (home != module || word < target || has_fde(lookup, word - 1))))
+            continue;
+        if (arch_follows_call(&guess->code, word, &ignored) || guess->code.status != CFI_OK)
+            return false;
+    }
+    return true;
+}
+
+static void step(struct registers *registers, uintptr_t pc, uintptr_t sp, uintptr_t fp) {
+    registers_set(registers, REGISTER_SP, sp);
+    registers_set(registers, REGISTER_FP, fp);
+    /* On aarch64 the record can be anywhere in the frame. */
+    registers->known = 1u << REGISTER_FP | (uint32_t)!HAS_LINK_REGISTER << REGISTER_SP;
+    registers->pc = pc;
+    registers->interrupted = false;
+}
+
+static bool by_frame_pointer(struct guess *guess, struct lookup *lookup,
+                             struct registers *registers, struct memory *memory) {
+    uintptr_t sp = registers->value[REGISTER_SP], record, saved_fp, pc, link, target;
+    if (registers_get(registers, memory, REGISTER_FP, &record) != CFI_OK || record % WORD ||
+        record - sp > (memory->foreign ? MAX_FOREIGN_FRAME : MAX_FRAME) ||
+        !memory_read_word(memory, record, &saved_fp) ||
+        !memory_read_word(memory, record + WORD, &pc))
+        return false;
+    pc = arch_strip_signature(pc);
+
+    /* A leaf without a record leaves no trace on the stack: its caller is in the link register. */
+    if (HAS_LINK_REGISTER && registers_get(registers, memory, REGISTER_RETURN, &link) == CFI_OK &&
+        (link = arch_strip_signature(link)) != pc && module_at(lookup, link - 1)) {
+        if (!has_fde(lookup, link - 1) || !arch_follows_call(&guess->code, link, &target))
+            return false;
+        step(registers, link, sp, record);
+        return true;
+    }
+    if (!arch_follows_call(&guess->code, pc, &target) ||
+        !record_is_ours(guess, lookup, memory, registers, record, target))
+        return false;
+    step(registers, pc, record + 2 * WORD, saved_fp);
+    return true;
+}
+
+bool guess_caller(struct guess *guess, struct lookup *lookup, struct registers *registers,
+                  struct memory *memory) {
+    return by_exit(guess, registers, memory) || by_frame_pointer(guess, lookup, registers, memory);
+}
+
+void guess_stack_pointer(const struct rule *rule, struct registers *registers,
+                         struct memory *memory) {
+    uintptr_t record;
+    if (rule->cfa_register != REGISTER_SP || rule->cfa_is_stored ||
+        rule->saved_base != RULE_FROM_CFA || !(rule->saved >> REGISTER_FP & 1) ||
+        registers_get(registers, memory, REGISTER_FP, &record) != CFI_OK)
+        return;
+    const int16_t *offset = rule->offsets;
+    for (uint32_t below = rule->saved & ((1u << REGISTER_FP) - 1); below; below &= below - 1)
+        offset++;
+    uintptr_t sp = record - (uintptr_t)*offset * WORD - (uintptr_t)rule->cfa_offset;
+    if (*offset + 1 == rule->return_offset &&
+        sp - registers->value[REGISTER_SP] <= MAX_RECORD_DISTANCE)
+        registers_set(registers, REGISTER_SP, sp);
+}

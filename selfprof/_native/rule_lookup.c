@@ -1,0 +1,81 @@
+#include "rule_lookup.h"
+
+void lookup_begin(struct lookup *lookup) {
+    lookup->snapshot = modules_acquire();
+    lookup->range = (struct code_range){0};
+    lookup->verify_all = modules_come_and_go();
+    lookup->verified_count = 0;
+    lookup->tables.budget = CFI_BUDGET;
+}
+
+void lookup_end(struct lookup *lookup) {
+    modules_release(lookup->snapshot);
+}
+
+/* Another library may have taken the module's place since the snapshot. The check is a system
+ * call, so cached rules go without it until the process is seen to unload something. */
+static bool verify(struct lookup *lookup, const struct module *module) {
+    if (module->permanent)
+        return true;
+    for (unsigned i = 0; i < lookup->verified_count && i < LOOKUP_VERIFIED; i++)
+        if (lookup->verified[i] == module)
+            return true;
+    if (!modules_still_loaded(module)) {
+        lookup->range = (struct code_range){0};
+        lookup->verify_all = true;
+        return false;
+    }
+    lookup->verified[lookup->verified_count++ % LOOKUP_VERIFIED] = module;
+    return true;
+}
+
+bool lookup_module(struct lookup *lookup, uintptr_t address) {
+    const struct code_range *range = modules_search(lookup->snapshot, address);
+    if (!range || range->end - range->module->info.start > UINT32_MAX ||
+        (lookup->verify_all && !verify(lookup, range->module)))
+        return false;
+    lookup->range = *range;
+    lookup->index = range->module->index;
+    lookup->key = range->module->info.id * 2 + (lookup->index != NULL);
+    return true;
+}
+
+enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
+    struct module *module = lookup->range.module;
+    if (!verify(lookup, module))
+        return CFI_MISSING;
+    union cached_rule *found = &lookup->found;
+    struct cfi_machine *machine = &lookup->machine;
+    uintptr_t base = module->info.start;
+    *found =
+        (union cached_rule){.key = lookup->key, .start = (uint32_t)(address - base), .size = 1};
+
+    enum cfi_status status =
+        eh_frame_find(&lookup->tables, module, lookup->index, address, &lookup->fde);
+    if (status == CFI_OK && (lookup->fde.start < base || lookup->fde.end > module->info.end))
+        status = CFI_MALFORMED;
+    if (status == CFI_OK)
+        status = cfi_run(machine, &lookup->tables, &lookup->fde, address);
+    if (status == CFI_OK) {
+        rule_from_row(&found->rule, &machine->row, &lookup->tables);
+        status = lookup->tables.status;
+    }
+    if (status == CFI_UNREADABLE)
+        return status;
+
+    if (status == CFI_OK) {
+        found->start = (uint32_t)(machine->start - base);
+        found->size = (uint32_t)(machine->end - machine->start);
+        found->function = (uint32_t)(lookup->fde.start - base);
+        if (lookup->fde.is_signal_frame)
+            found->rule.kind = RULE_ROW;
+    } else if (status == CFI_MISSING) {
+        found->rule.kind = RULE_MISSING;
+        modules_want_index(module);
+    } else {
+        found->rule.kind = RULE_MALFORMED;
+    }
+    if (found->rule.kind != RULE_ROW)
+        rule_cache_put((uint32_t)(address - base), found);
+    return CFI_OK;
+}
