@@ -15,6 +15,8 @@ MAX_LINES = 4_000_000
 # The format has no escapes, so whatever would end a frame or a line is spelled out.
 _SPECIAL = re.compile(r"[;\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff]|^[#\s]|\s\Z")
 _COUNT = re.compile(r"([0-9]{1,18})(?:\.0{0,2}|\.0{4,})?")  # 1.000 could be a thousand
+_ENDS_IN_NUMBER = re.compile(r"\s[0-9]+\Z")
+_TWO_NUMBERS = "every line ends in two numbers, as in a differential file; only the last is counted"
 _PYTHON_FRAME = re.compile(r"\(([^()]+\.py|<[^()]+>)(?::([0-9]{1,9}))?\)")  # py-spy: f (a.py:3)
 
 
@@ -82,12 +84,15 @@ def decode(content: bytes) -> ProfileData:
         totals[tuple(map(indexes.__getitem__, reversed(frames)))] += int(count[1])
     if all(name == "[no stack]" for name in names):
         raise FormatError("not a pprof profile, a spool or folded stacks: it has no stacks")
+    leaves = {stack[0] for stack in totals}
+    doubled = all(_ENDS_IN_NUMBER.search(name) for name, index in names.items() if index in leaves)
     return ProfileData(
         value_types=(SAMPLES,),
         locations=[Location((_frame(name),)) for name in names],
         samples=[Sample(stack, (), (count,)) for stack, count in totals.items()],
         period_type=SAMPLES,
         period=1,
+        notices=(_TWO_NUMBERS,) if doubled else (),
     )
 
 

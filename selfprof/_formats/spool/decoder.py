@@ -27,10 +27,11 @@ class Block(NamedTuple):
     """One window's samples, in columns, sorted by time."""
 
     window: Window
-    frames: list[RawFrame]  # these two tables are shared with other blocks, and only grow
+    frames: list[RawFrame]  # these three tables are shared with other blocks, and only grow
     stack_table: list[bytes]
+    label_table: list[Labels]
     stacks: list[int]
-    labels: list[Labels]
+    labels: list[int]
     counts: list[int]
     weights: list[int]
     walls_ns: list[int]
@@ -165,14 +166,15 @@ class Decoder:
         stacks, label_sets, counts, weights, walls_ns, steps = [
             layout.unpack_column(planes, count) for planes in strings
         ]
-        if stacks and max(stacks) >= len(self._stacks):
+        if count and (max(stacks) >= len(self._stacks) or max(label_sets) >= len(self._label_sets)):
             raise IndexError
         return Block(
             Window(*self._process, start_ns, duration_ns, system_ns, notices),
             self._frames,
             self._stacks,
+            self._label_sets,
             stacks,
-            list(map(self._label_sets.__getitem__, label_sets)),
+            label_sets,
             counts,
             weights,
             walls_ns,

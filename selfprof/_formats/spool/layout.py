@@ -15,7 +15,7 @@ HEADER = MAGIC + struct.pack("<I", VERSION)
 HEAD_BYTES = 12
 RAW_DEFLATE = -zlib.MAX_WBITS
 
-TIME_UNIT_NS = 1000
+TIME_UNIT_NS = 10_000  # a tenth of the shortest period; finer digits are noise, and cost bytes
 MAX_RECORD_BYTES = 128 << 20  # before and after decompression
 MAX_RECORD_SAMPLES = 2048
 MAX_RECORD_ENTRIES = 1 << 16

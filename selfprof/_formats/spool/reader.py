@@ -45,7 +45,8 @@ def read(
     """
     for block in blocks(os.fspath(path), since, until, follow=follow, expect_end=expect_end):
         stacks = map(block.stack_table.__getitem__, block.stacks)
-        columns = (block.labels, block.counts, block.weights, block.walls_ns, block.times_ns())
+        labels = map(block.label_table.__getitem__, block.labels)
+        columns = (labels, block.counts, block.weights, block.walls_ns, block.times_ns())
         yield Recording(block.window, block.frames, list(map(RawSample, stacks, *columns)))
 
 
@@ -107,6 +108,7 @@ def _slice(block: Block, low: int, high: int) -> Block:
         window._replace(start_ns=start_ns, duration_ns=duration_ns, system_ns=system_ns),
         block.frames,
         block.stack_table,
+        block.label_table,
         block.stacks[kept],
         block.labels[kept],
         block.counts[kept],
@@ -120,7 +122,7 @@ def _slice(block: Block, low: int, high: int) -> Block:
 def _notice(last: Window, text: str) -> Block:
     end_ns = last.start_ns + last.duration_ns
     window = last._replace(start_ns=end_ns, duration_ns=0, system_ns=0, notices=(text,))
-    return Block(window, [], [], [], [], [], [], [], 0, [])
+    return Block(window, [], [], [], [], [], [], [], [], 0, [])
 
 
 def _read_file(
@@ -156,13 +158,13 @@ class _Cursor:
 
     def advance(self) -> Iterator[Block]:
         """The blocks of all the whole records from here on."""
-        if self._rewritten():
-            return
         self._file.seek(0, os.SEEK_END)  # drops what was buffered: it may have been rewritten
         size, reported = self._file.tell(), 0
         self._file.seek(self._offset)
         while head := self._file.read(layout.HEAD_BYTES):
             self._cut = True
+            if self._rewritten():
+                return
             try:
                 if self._decoder is None or head.startswith(layout.MAGIC):
                     if not self._begin_segment(head):
@@ -180,6 +182,8 @@ class _Cursor:
             except FormatError:
                 raise
             except ValueError as error:
+                if self._rewritten():
+                    return
                 raise FormatError(
                     f"{self._path}: the spool is damaged after byte {self._offset} ({error}); "
                     f"`head -c {self._offset}` recovers the part before that"

@@ -1,0 +1,201 @@
+"""Writing a spool and reading it: whole, in slices, as a stream and while it grows."""
+
+import random
+import threading
+import tracemalloc
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from formats import made
+from formats.made import MS, PERIOD, SECOND, START, counts, flat, run_of, spool_file, spooled
+
+from selfprof import Error, load, read_samples
+from selfprof._formats import spool
+from selfprof._formats.spool import totals, writer
+from selfprof._model.recording import NamedFrame, RawSample, Recording, pack_stack
+
+FIXTURE = Path(__file__).with_name("version1.spool")
+
+
+def test_the_committed_spool_of_version_1_is_still_read():
+    """Never write the fixture again: it stands for the files that users have."""
+    assert FIXTURE.read_bytes().startswith(b"\x89SPOOL\r\n\1\0\0\0")
+    found = list(spool.read(FIXTURE, expect_end=True))
+    assert flat(found) == flat(made.everything())
+    assert [it.window for it in found] == [it.window for it in made.everything()]
+
+
+def test_a_spool_is_named_without_the_files_it_was_recorded_with():
+    profile = load(FIXTURE)
+    assert counts(profile) == {
+        "app.main;app.naïve": 6,
+        "app.main;app.naïve;lib\\udcffwork.so+0x1100;do_syscall_64": 2,
+        "app.main;[anonymous code];jitted": 3,
+        "[lost]": 4,
+        "app.later": 1,
+    }
+    assert (profile.duration_ns, profile.wall_ns) == (3 * SECOND, 15 * SECOND + PERIOD)
+    assert "a notice" in profile.notices
+
+
+def test_the_readers_environment_does_not_drop_native_frames(monkeypatch):
+    expected = counts(load(FIXTURE))
+    monkeypatch.setenv("SELFPROF_NATIVE", "0")
+    assert counts(load(FIXTURE)) == expected
+
+
+def test_frames_that_only_this_machine_can_name_are_named_as_they_are_written(tmp_path):
+    recorder = spool.Writer(lambda frame: NamedFrame("named", "jit"))
+    (tmp_path / "x.spool").write_bytes(recorder.encode(run_of(1)[0]))
+    assert counts(load(tmp_path / "x.spool")) == {"named;named": 10}
+
+
+@pytest.mark.parametrize(("hz", "jitter"), [(100, 0), (1000, 0.25)])
+def test_a_sample_of_a_known_stack_takes_at_most_six_bytes(hz, jitter):
+    rng, period = random.Random(1), SECOND // hz
+    frames = [made.code_frame(f"f{n}") for n in range(500)]
+    stacks = [pack_stack(rng.choices(range(500), k=60)) for _ in range(200)]
+    kinds = [(stack, (("thread", f"t{rng.randrange(4)}"),)) for stack in stacks]
+    recorder, size = spool.Writer(), 0
+    recorder.encode(Recording(made.window(0), frames, [RawSample(*it, 1, 1) for it in kinds]))
+    for second in range(1, 11):
+        samples = [
+            RawSample(
+                *rng.choice(kinds),
+                1,
+                int(period * rng.uniform(1 - jitter, 1 + jitter)),
+                time_ns=START + second * SECOND + rng.randrange(SECOND),
+            )
+            for _ in range(hz)
+        ]
+        size += len(recorder.encode(Recording(made.window(second), frames, samples)))
+    assert size <= 6 * 10 * hz
+
+
+def new_stacks(seconds, each=100):
+    """Every stack and label set is new, and all share a root of 200 frames."""
+    frames = [made.code_frame(f"f{n}") for n in range(400)]
+    for second in range(seconds):
+        samples = [
+            RawSample(
+                pack_stack([200 + n, 200 + second, *range(200)]),
+                (("request", second * each + n),),
+                1,
+                PERIOD,
+                time_ns=START + second * SECOND + n * MS,
+            )
+            for n in range(each)
+        ]
+        yield Recording(made.window(second), frames, samples)
+
+
+def test_a_new_stack_costs_only_its_own_frames():
+    recorder = spool.Writer()
+    sizes = [len(recorder.encode(it)) for it in new_stacks(3)]
+    assert sizes[-1] < 100 * 20
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_tables_are_capped_in_the_writer_and_so_in_the_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "_MAX_TABLE_BYTES", 200_000)
+    path = tmp_path / "x.spool"
+    peaks = []
+    for seconds in (10, 40):
+        writing = peak_bytes(lambda n=seconds: spool_file(tmp_path, new_stacks(n)))
+        peaks.append((writing, peak_bytes(lambda: sum(1 for _ in spool.read(path)))))
+    for short, long in zip(*peaks, strict=True):
+        assert long < 1.25 * short
+    assert flat(spool.read(path)) == flat(new_stacks(40))
+
+
+def test_a_failure_in_the_writer_loses_only_that_window(tmp_path):
+    first, second, third = run_of(3)
+    recorder = spool.Writer()
+    content = recorder.encode(first)
+    with pytest.raises(OverflowError):
+        recorder.encode(second._replace(samples=[RawSample(pack_stack([0]), (), 1, 1 << 70)]))
+    (tmp_path / "x.spool").write_bytes(content + recorder.encode(third))
+    assert flat(spool.read(tmp_path / "x.spool")) == flat([first, third])
+
+
+@pytest.mark.parametrize(
+    ("options", "tenths"),
+    [
+        ({}, range(30)),
+        ({"since": 0.5, "until": 1.5}, range(5, 15)),
+        ({"since": -0.5}, range(25, 30)),
+        ({"until": -2}, range(10)),
+        ({"since": 7}, []),
+        ({"thread": "worker"}, range(1, 30, 2)),
+        ({"thread": ["worker", "MainThread"], "until": 0.3}, range(3)),
+        ({"labels": {"tenant": "acme"}, "since": 2}, range(20, 30, 2)),
+    ],
+)
+def test_slices_by_time_thread_and_label(tmp_path, options, tenths):
+    path = spool_file(tmp_path, run_of(3))
+    streamed = list(read_samples(path, **options))
+    assert [it.time_ns for it in streamed] == [START + n * 100 * MS for n in tenths]
+    assert [it.frames[0].name for it in streamed] == [f"app.{'fg'[n % 2]}" for n in tenths]
+    assert list(load(path, **options).samples()) == streamed
+
+
+def test_a_slice_has_its_own_duration_and_an_empty_one_a_notice(tmp_path):
+    path = spool_file(tmp_path, run_of(3))
+    assert load(path, since=0.5, until=2).duration_ns == 1500 * MS
+    assert load(path, since=7).notices == ("the spool has no samples in the chosen time range",)
+
+
+def test_only_a_spool_can_be_sliced_by_time_or_streamed(tmp_path):
+    made.service().write(tmp_path / "x.pb.gz")
+    with pytest.raises(Error, match="only a spool can be sliced"):
+        load(tmp_path / "x.pb.gz", since=1)
+    with pytest.raises(Error, match="not a spool"):
+        list(read_samples(tmp_path / "x.pb.gz"))
+
+
+def test_a_long_spool_gets_coarser_times_and_keeps_its_totals(tmp_path, monkeypatch):
+    monkeypatch.setattr(totals, "MAX_TIMED_SAMPLES", 300)
+    profile = load(spool_file(tmp_path, run_of(300)))
+    assert counts(profile) == {"app.main;app.f": 1500, "app.main;app.g": 1500}
+    assert 20 < len(list(profile.samples())) <= 300
+    assert "sample times are rounded" in profile.notices[0]
+
+
+def test_spools_joined_end_to_end_are_one_spool(tmp_path):
+    other = [it._replace(window=it.window._replace(pid=42)) for it in run_of(1)]
+    (tmp_path / "x.spool").write_bytes(spooled(run_of(2)) + spooled(other))
+    profile = load(tmp_path / "x.spool")
+    assert (profile.cpu_ns, profile.notices) == (30 * PERIOD, ())
+
+
+def test_following_waits_for_half_a_record_and_stops_at_the_end(tmp_path):
+    recorder, path = spool.Writer(), tmp_path / "x.spool"
+    first, second = map(recorder.encode, run_of(2))
+    with path.open("wb", buffering=0) as file:
+        file.write(first + second[:20])
+        samples = read_samples(path, follow=True)
+        assert len(list(islice(samples, 10))) == 10
+        rest = threading.Timer(0.25, file.write, [second[20:] + recorder.end()])
+        rest.start()
+        assert [it.time_ns for it in samples] == [START + n * 100 * MS for n in range(10, 20)]
+        rest.join()
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_following_goes_on_with_the_next_run_of_the_program(tmp_path, in_place):
+    path = spool_file(tmp_path, run_of(1))
+    recordings = spool.read(path, follow=True)
+    assert next(recordings).window.mode == "cpu"
+    if not in_place:
+        path.unlink()
+    spool_file(tmp_path, made.everything())
+    assert flat(islice(recordings, 3)) == flat(made.everything())
