@@ -2,8 +2,9 @@
 
 symbolizer   maps each distinct frame to one location or none, then the stacks
 native       names one native frame, and asks `hiding` whether to show it
-library      finds and verifies a module's files; `elf` and `table` read them
-names        turns a symbol into a frame's name, with `cxx`, `rust` and `cython`
+library      a module's symbols: `files` and `debuginfod` find them, `elf` and `table` read them
+names        turns a symbol into a frame's name, with `demangle`
+source       adds files, lines and inlined functions from `dwarf`, within a time budget
 volatile     JIT code and the kernel, which only the recording machine can name
 """
 

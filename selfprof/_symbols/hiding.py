@@ -79,6 +79,11 @@ def is_trampoline(jit_name: str) -> bool:
     return jit_name.startswith("py::")
 
 
+def is_cython_wrapper(symbol: str) -> bool:
+    """Whether this unpacks the arguments of a `def`. Its body may or may not be inlined there."""
+    return "__pyx_pw_" in symbol
+
+
 def names_library(wanted: str, path: str) -> bool:
     """Whether `wanted` is the file's name, a start of it, its package, its path or a glob."""
     *directories, basename = path.split("/")

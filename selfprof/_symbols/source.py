@@ -10,6 +10,7 @@ from selfprof._model.pacing import breathe
 from selfprof._model.profile import Location, Mapping, Sample
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.elf import ElfFile
+from selfprof._symbols.hiding import is_cython_wrapper
 from selfprof._symbols.library import Library
 from selfprof._symbols.native import ModuleNames, NativeNamer
 
@@ -142,4 +143,6 @@ class SourceLines:
                 frame = self._namer.frame_for_symbol(symbol, names.mapping.path)
             if depth == len(found) or (symbol and not names.visibility.hides(frame.name)):
                 frames.append(frame._replace(filename=filename, line=line, first_line=first_line))
+        if len(frames) > 1 and frames[-1].name == frames[-2].name:
+            frames = frames[:-1] if is_cython_wrapper(frames[-1].system_name) else frames
         return location._replace(frames=tuple(frames)) if frames else location

@@ -1,6 +1,7 @@
 """Recording -> ProfileData: each distinct frame is named once, and stacks map at C speed."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from selfprof._model import markers
 from selfprof._model.options import Options, valid_text
@@ -23,7 +24,8 @@ from selfprof._model.recording import (
     Recording,
     unpack_stack,
 )
-from selfprof._symbols.hiding import is_trampoline
+from selfprof._symbols.hiding import is_cython_wrapper, is_trampoline
+from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.source import SourceLines
 from selfprof._symbols.volatile import VolatileNames
@@ -58,6 +60,7 @@ class _LocationIndexes(dict[int, int]):
         self._frames = frames
         self._locate = locate
         self.locations = [_marker(markers.NO_PYTHON)]
+        self.wrappers: set[int] = set()
 
     def __missing__(self, frame_index: int) -> int:
         breathe()
@@ -67,7 +70,20 @@ class _LocationIndexes(dict[int, int]):
             return _HIDDEN
         self[frame_index] = index = len(self.locations)
         self.locations.append(location)
+        if location.mapping and is_cython_wrapper(location.frames[-1].system_name):
+            self.wrappers.add(index)
         return index
+
+    def without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
+        """Cython makes two C functions of one `def`, which would look like recursion."""
+        kept = [stack[0]]
+        for callee, index in pairwise(stack):
+            if index not in self.wrappers or self._name(index) != self._name(callee):
+                kept.append(index)
+        return tuple(kept)
+
+    def _name(self, index: int) -> str:
+        return self.locations[index].frames[-1].name
 
 
 class Symbolizer:
@@ -110,6 +126,8 @@ class Symbolizer:
             stack = stacks.get(packed)
             if stack is None:
                 stack = tuple(filter(None, map(index_of, unpack_stack(packed)))) or _NOTHING_LEFT
+                if indexes.wrappers and not indexes.wrappers.isdisjoint(stack):
+                    stack = indexes.without_repeating_wrappers(stack)
                 stacks[packed] = stack
             values = (count, weight, wall_ns) if wall else (count, weight)
             samples.append(Sample(stack, labels, values, time_ns))
@@ -168,7 +186,7 @@ class Symbolizer:
             if not (options.native or options.kernel):
                 return None
             # The address is left out: in a shared profile it would give away the kernel's layout.
-            return Location((Frame(frame.name or UNNAMED_KERNEL, "kernel"),))
+            return Location((Frame(readable_name(frame.name) or UNNAMED_KERNEL, "kernel"),))
         if not options.native or (is_trampoline(frame.name) and not options.interpreter_frames):
             return None
         return Location((self._native.frame_for_symbol(frame.name, ""),), frame.address)

@@ -361,6 +361,18 @@ class _Parser(Cursor):
             kind = self._type()
             value = form("({})", self._expressions()) if self.accept("_") else self._operand()
             return form("({}){}", kind, value)
+        if code == "nw":
+            place = []
+            while not self.accept("_"):
+                place.append(self._expression())
+            new = form("new ({0}) {1}" if place else "new {1}", listed(place), self._type())
+            if self.accept("pi"):
+                return form("{}({})", new, self._expressions())
+            self.expect("E")
+            return new
+        if code in ("fl", "fr"):
+            sign = codes.BINARY_OPERATORS[self.take(2)]
+            return form("(...{0}{1})" if code == "fl" else "({1}{0}...)", sign, self._operand())
         if code == "sp":
             return Tree("expansion", "", (self._expression(),))
         if code == "sZ":

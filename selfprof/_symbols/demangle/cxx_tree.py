@@ -5,6 +5,7 @@ from typing import NamedTuple, Union
 from selfprof._symbols.demangle.cursor import Limits, bounded
 
 Node = Union[str, "Tree"]
+_Scopes = tuple[tuple[Node, ...], ...]
 
 
 class Tree(NamedTuple):
@@ -51,8 +52,8 @@ class _Type(NamedTuple):
 class Printer:
     def __init__(self) -> None:
         self._limits = Limits()
-        self._scopes: tuple[tuple[Node, ...], ...] = ()  # template arguments, innermost last
-        self._own_scopes = self._scopes  # with those of the function whose name is being printed
+        self._scopes: _Scopes = ()  # template arguments, innermost last
+        self._own_scopes: _Scopes = ()  # with those of the function whose name is being printed
         self._in_lambda = False
         self._pack_index: int | None = None  # while an expansion is printed
         self._pack_size: int | None = None  # of the pack that it met

@@ -117,7 +117,8 @@ def outline(
         clock.tick()
         plans[code] = it.code_tag, it.has_children, it.steps(offset_bytes)
     inside = {FUNCTIONS: array("Q")}
-    owner, owners = FUNCTIONS, []
+    owner = FUNCTIONS
+    owners: list[int] = []
     at = 0
     while at < len(data):
         clock.tick()

@@ -74,7 +74,8 @@ class _Info(DWARFInfo):
         for name, stream in streams.items():
             file: Any = stream
             sections[f"{name}_sec"] = DebugSectionDescriptor(file, name, 0, stream.size, 0)
-        super().__init__(**sections | {"config": DwarfConfig(True, "x64", 8)})
+        sections["config"] = DwarfConfig(True, machine_arch="x64", default_address_size=8)
+        super().__init__(**sections)
         self.streams = streams
         self.tables: dict[int, Abbreviations] = {}
         self._clock = clock
@@ -213,7 +214,7 @@ class DwarfReader:
 
     def _listed_units(self) -> Iterator[tuple[int, int, int]]:
         """The address ranges in .debug_aranges, each with the offset of its unit."""
-        stream = self._streams.get("debug_aranges")
+        stream: Any = self._streams.get("debug_aranges")
         at = 0
         while stream and at < stream.size:
             stream.seek(at)
