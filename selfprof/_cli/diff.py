@@ -13,6 +13,7 @@ from selfprof._model.errors import OptionError
 
 _SUFFIXES = (".html", ".svg", ".txt")
 _REGRESSION_STATUS = 1
+_MAX_LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         metavar="PERCENT",
         type=lambda word: inputs.number(word.removesuffix("%"), 0, 1_000_000),
-        help="exit with status 1 if the total or a function's self time grew beyond noise, "
+        help="exit with status 1 if the total or any function grew beyond noise, "
         "and by more than this share of the old total",
     )
     parser.add_argument(
@@ -77,5 +78,7 @@ def _add_verdict(page: Page, regressions: list[str], threshold: float) -> None:
         page.paragraph(f"Nothing grew beyond noise and the threshold of {threshold:g}%.", "better")
         return
     page.line(Span(f"Over the threshold of {threshold:g}%:", "worse"))
-    for regression in regressions:
+    for regression in regressions[:_MAX_LISTED]:
         page.flow([Span(f"  {regression}")])
+    if more := regressions[_MAX_LISTED:]:
+        page.line(Span(f"  … {len(more):,} more", "dim"))

@@ -55,8 +55,7 @@ def _style(change: Change) -> str:
 def regressions(comparison: Comparison, threshold_percent: float) -> list[str]:
     """In words, whatever grew by more than noise and by more than that share of the old total.
 
-    The whole counts, and each function's self time. Total times do not: renaming a caller would
-    look like a regression of everything below it.
+    A new function's total time does not count, or renaming a caller would be a regression.
     """
     overall = comparison.overall()
     allowed = threshold_percent / 100 * abs(overall.old)
@@ -64,9 +63,14 @@ def regressions(comparison: Comparison, threshold_percent: float) -> list[str]:
     def too_much(change: Change) -> bool:
         return change.is_real and change.growth > allowed
 
-    found = [f"the total: {comparison.describe(overall)}"] if too_much(overall) else []
-    return found + [
-        f"{it.function.name}: {comparison.describe(it.own)}"
-        for it in sorted(comparison.by_function(), key=lambda it: -it.own.growth)
-        if too_much(it.own)
-    ]
+    found = []
+    for function, own, total in comparison.by_function():
+        if too_much(own):
+            found.append((f"{function.name}, self", own))
+        elif total.old and too_much(total):
+            found.append((f"{function.name}, total", total))
+    # The cause grew as much as its callers, and from less.
+    found.sort(key=lambda it: (it[1].old / it[1].new if it[1].new else 0, it[0]))
+    if too_much(overall):
+        found.insert(0, ("all together", overall))
+    return [f"{name}: {comparison.describe(change)}" for name, change in found]

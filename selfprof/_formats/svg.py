@@ -1,5 +1,6 @@
 """A flame graph as a picture. It has no script, so it can be shown wherever an image can."""
 
+import re
 import textwrap
 from collections.abc import Callable, Iterator
 from html import escape
@@ -10,7 +11,7 @@ from selfprof._formats.reporting.comparison import Comparison
 from selfprof._formats.reporting.summary import comparison_notices, parked_note, shares, summarize
 from selfprof._formats.reporting.tree import ROOT, Node, grow
 from selfprof._formats.reporting.view import Function, view_of
-from selfprof._formats.reporting.words import amount, percent, printable, shorten
+from selfprof._formats.reporting.words import amount, columns, head, percent, printable
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import ProfileData
 
@@ -22,6 +23,7 @@ _GRAPH_WIDTH = _WIDTH - 2 * _MARGIN
 _ROW = 17
 _CHARACTER = 6.7  # the advance of an 11 px monospaced font, rounded up
 _MIN_SHARE = 0.3 / _GRAPH_WIDTH
+_DOTTED = re.compile(r"[\w.<>]+", re.ASCII)
 
 _Color = tuple[int, int, int]
 _NEUTRAL = (212, 215, 220)
@@ -107,18 +109,18 @@ def _picture(
         name, scale = printable(function.name), _GRAPH_WIDTH / root.weight
         x, y, span = _MARGIN + left * scale, top + depth * _ROW, node.weight * scale
         room = int((span - 6) / _CHARACTER)
-        label = _text(shorten(name, room), x + 3, y) if room >= 3 else ""
+        label = _text(_fitted(name, room), x + 3, y) if room >= 4 else ""
         box = _rectangle(x, y, span - min(1, span / 4), color)
         parts.append(f"<g><title>{escape(f'{name} ({figures})')}</title>{box}{label}</g>")
     height = top + (max((box.depth for box in boxes), default=0) + 1) * _ROW + _MARGIN
-    head = (
+    start = (
         '<?xml version="1.0" encoding="UTF-8"?>\n'
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{height}" '
         f'viewBox="0 0 {_WIDTH} {height}" font-size="11" fill="#14181f" '
         "font-family=\"Menlo, Consolas, 'DejaVu Sans Mono', monospace\">\n"
         f'<title>{escape(title)}</title><rect width="100%" height="100%" fill="#fff"/>'
     )
-    return "\n".join([head, *parts, "</svg>\n"]).encode()
+    return "\n".join([start, *parts, "</svg>\n"]).encode()
 
 
 def _boxes(root: Node) -> list[_Box]:
@@ -135,6 +137,17 @@ def _boxes(root: Node) -> list[_Box]:
     if len(boxes) > MAX_BOXES:
         boxes.sort(key=lambda box: (-box.node.weight, box.depth))
     return boxes[:MAX_BOXES]
+
+
+def _fitted(name: str, room: int) -> str:
+    """A dotted name loses its leading packages first."""
+    if columns(name) <= room:
+        return name
+    if _DOTTED.fullmatch(name):
+        if (dot := name.find(".", len(name) - room)) >= 0:
+            return "…" + name[dot + 1 :]
+        name = name.rpartition(".")[2]
+    return head(name, room - 1) + "…"
 
 
 def _legend(entries: list[tuple[str, _Color]], y: float) -> Iterator[str]:

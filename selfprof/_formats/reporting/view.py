@@ -44,7 +44,9 @@ def is_installed(filename: str) -> bool:
 
 def origin_of(frame: Frame) -> Origin:
     if frame.kind == "python":
-        return "library" if is_installed(frame.filename) else "user"
+        # What namedtuple and dataclass generate is in "<string>", but so is `python -c`.
+        generated = frame.filename == "<string>" and not frame.name.startswith("__main__.")
+        return "library" if generated or is_installed(frame.filename) else "user"
     return frame.kind
 
 

@@ -22,11 +22,13 @@ function shareCell(part, whole) {
   return cell;
 }
 
+// Where room is short the note goes first, then the packages of a dotted name.
 function nameCell(name, note, colorName) {
-  const cell = element("td", "name", name, element("span", "muted", note));
-  if (colorName) cell.prepend(swatch(colorName));
-  cell.title = name;
-  return cell;
+  const cut = isDotted(name) ? name.lastIndexOf(".", name.lastIndexOf(".") - 1) + 1 : 0;
+  const parts = [element("span", "packages", name.slice(0, cut)), element("span", "", name.slice(cut))];
+  const line = element("div", "", ...parts, element("span", "muted", note));
+  if (colorName) line.prepend(swatch(colorName));
+  return Object.assign(element("td", "name", line), { title: name });
 }
 
 // Headings are strings or `th` elements.

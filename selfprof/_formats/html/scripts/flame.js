@@ -109,9 +109,19 @@ class Flame {
       }
       if (node === this.cursor && node.parent) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW - 2);
     }
+    this.#showStatus();
+  }
+
+  #showStatus() {
+    const { scrollTop, clientHeight } = this.view;
+    const above = Math.round(scrollTop / ROW);
+    const below = this.rows.length - Math.round((scrollTop + clientHeight) / ROW);
+    const beyond = [[above, "above"], [below, "below"]].filter(([rows]) => rows > 0);
+    byId("beyond").textContent = beyond.map(([n, side]) => `${counted(n, "row")} ${side}`).join(", ");
     const { name, place } = this.#function(this.cursor);
     const words = [name, this.selection.describe(this.cursor), place];
-    byId("frame").textContent = words.filter(Boolean).join(" · ");
+    const text = words.filter(Boolean).join(" · ");
+    if (byId("frame").textContent !== text) byId("frame").textContent = text; // it is read aloud
   }
 
   // The name of a colour, and its opacity.

@@ -19,6 +19,7 @@ const ORIGIN_NAMES = {
 const VERDICT_NAMES = { worse: "grew", better: "shrank", marker: "within noise" };
 
 function showHeader(profile) {
+  document.body.classList.toggle("comparison", Boolean(profile.comparison));
   byId("facts").textContent = profile.facts.join(" · ");
   for (const notice of profile.notices) byId("notices").append(element("li", "", `Note: ${notice}`));
   for (const [heading, split] of Object.entries(profile.splits)) {

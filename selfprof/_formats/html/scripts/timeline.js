@@ -90,7 +90,7 @@ class Timeline {
     const step = [1, 2, 5, 10].map((it) => it * decade).find((it) => it >= least);
     context.fillStyle = color;
     context.font = "10px system-ui, sans-serif";
-    for (let tick = 0; tick * step < this.seconds; tick++) {
+    for (let tick = 0; (tick + 0.3) * step < this.seconds; tick++) {
       const x = ((tick * step) / this.seconds) * width;
       context.fillRect(x, floor, 1, 4);
       context.fillText(`${Number((tick * step).toPrecision(6))} s`, x + 4, floor + 11);

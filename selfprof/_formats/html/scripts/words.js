@@ -38,10 +38,12 @@ function relative(old, now) {
   return `${now >= old ? "+" : ""}${DECIMALS[1].format((100 * (now - old)) / Math.abs(old))}%`;
 }
 
+const isDotted = (name) => /^[\w.<>]+$/.test(name);
+
 // At most `room` characters. A dotted name loses its leading packages first.
 function shorten(name, room) {
   if (name.length <= room) return name;
-  if (/^[\w.<>]+$/.test(name)) {
+  if (isDotted(name)) {
     const dot = name.indexOf(".", name.length - room);
     if (dot >= 0) return `…${name.slice(dot + 1)}`;
     name = name.slice(name.lastIndexOf(".") + 1);
