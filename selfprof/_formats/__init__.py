@@ -39,5 +39,5 @@ def encode(data: ProfileData, suffix: str) -> bytes:
             f"a finished profile can be written as {', '.join(_ENCODERS)}"
         )
     module = __import__(f"{__name__}.{_ENCODERS[suffix]}", fromlist=["_"])
-    content: bytes = module.render(data).encode() if suffix == ".txt" else module.encode(data)
+    content: bytes = module.encode(data)
     return content

@@ -57,6 +57,10 @@ def encode(data: ProfileData) -> bytes:
         "markerSchema": [],
         "extra": [{"label": "selfprof", "entries": notes}] if notes else [],
     }
+    # Without these the timeline would leave out a quiet beginning or end.
+    last_ms = max(max(thread["samples"]["time"], default=0) for thread in threads)
+    end_ms = max(last_ms + interval_ms, data.duration_ns / 1e6 if timed else 0)
+    meta.update(profilingStartTime=0, profilingEndTime=end_ms)
     document = {"meta": meta, "threads": threads, "pages": [], **tables.finish()}
     return json.dumps(document, separators=(",", ":")).encode()
 

@@ -166,20 +166,15 @@ def select(
     ignore: str | None = None,
     hide: str | None = None,
     labels: AnyMapping[str, object] | None = None,
-    since_ns: int | None = None,
-    until_ns: int | None = None,
 ) -> ProfileData:
     """Keep the samples that pass every test, then hide frames.
 
     As in `go tool pprof`, the regular expressions are searched for in function names, source
-    files and libraries. Times are Unix times: `since_ns` is included and `until_ns` is not.
+    files and libraries.
     """
-    samples = data.samples
-    if since_ns is not None or until_ns is not None:
-        data = _between(data, since_ns, until_ns)
     kept = data.samples
     if labels:
-        wanted = label_test(labels)
+        wanted = _label_test(labels)
         kept = [sample for sample in kept if wanted(sample.labels)]
     if focus:
         focused = _matching_locations(data, _frame_test("focus", focus))
@@ -187,7 +182,7 @@ def select(
     if ignore:
         ignored = _matching_locations(data, _frame_test("ignore", ignore))
         kept = [sample for sample in kept if ignored.isdisjoint(sample.stack)]
-    if len(kept) < len(samples):  # system time is known only for the whole
+    if len(kept) < len(data.samples):  # system time is known only for the whole
         data = data._replace(samples=kept, system_ns=0)
     if hide:
         hidden = _frame_test("hide", hide)
@@ -195,21 +190,7 @@ def select(
     return data
 
 
-def _between(data: ProfileData, since_ns: int | None, until_ns: int | None) -> ProfileData:
-    times = [sample.time_ns for sample in data.samples]
-    if not all(times):
-        raise OptionError("this profile has no sample times; only a spool can be sliced by time")
-    low = min([data.start_ns, *times]) if since_ns is None else since_ns
-    high = max([data.start_ns + data.duration_ns, *times]) + 1 if until_ns is None else until_ns
-    start_ns = max(low, data.start_ns)
-    return data._replace(
-        samples=[sample for sample in data.samples if low <= sample.time_ns < high],
-        start_ns=start_ns,
-        duration_ns=max(0, min(high, data.start_ns + data.duration_ns) - start_ns),
-    )
-
-
-def label_test(labels: AnyMapping[str, object]) -> Callable[[Labels], bool]:
+def _label_test(labels: AnyMapping[str, object]) -> Callable[[Labels], bool]:
     """Whether each key has its wanted value, or one of them. 7 and "7" count as equal."""
     wanted = {
         key: set(map(str, value if isinstance(value, list | tuple | set | frozenset) else [value]))

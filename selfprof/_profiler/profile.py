@@ -94,13 +94,9 @@ class Profile:
 
     def __str__(self) -> str:
         from selfprof._formats import text
+        from selfprof._formats.reporting.terminal import wants_color
 
-        try:
-            width = os.get_terminal_size(sys.stdout.fileno()).columns or None
-        except (AttributeError, OSError, ValueError):  # no stdout, or it is not a terminal
-            return text.render(self._data).rstrip("\n")
-        color = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        return text.render(self._data, width=width, color=color).rstrip("\n")
+        return text.render(self._data, color=wants_color(sys.stdout))
 
     def __repr__(self) -> str:
         name, unit = shown = self._data.value_types[-1]
