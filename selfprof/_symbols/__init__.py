@@ -1,7 +1,7 @@
 """Gives a Recording's addresses their names: Recording -> ProfileData.
 
 symbolizer   maps each distinct frame to one location or none, then the stacks
-native       names one native frame, and asks `hiding` whether to show it
+native       names one native frame, and asks `hiding` and `plumbing` whether to show it
 library      a module's symbols: `files` and `debuginfod` find them, `elf` and `table` read them
 names        turns a symbol into a frame's name, with `demangle`
 source       adds files, lines and inlined functions from `dwarf`, within a time budget

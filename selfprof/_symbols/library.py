@@ -42,15 +42,17 @@ class Library:
         stubs = (it for it in elf.sections if it.name in _STUB_SECTIONS)
         self._stubs = [range(it.address, it.address + it.size) for it in stubs]
         # `strip --keep-symbol` and its like leave a .symtab that lacks the exports.
-        for kind in (SHT_DYNSYM, SHT_SYMTAB):
+        for kind in (SHT_SYMTAB, SHT_DYNSYM):
             if table := read_table(elf, kind):
                 self._tables.append(table)
         if (mini := mini_debug_info(elf)) and (table := read_table(mini, SHT_SYMTAB)):
             self._tables.append(table)
 
-    def symbol_at(self, address: int, function_start: int) -> str:
-        found = [it for table in self._tables for it in table.covering(address, function_start)]
-        return min(found, key=_preference).name if found else ""
+    def symbol_at(self, address: int, function_start: int) -> Symbol | None:
+        for table in self._tables:
+            if found := list(table.covering(address, function_start)):
+                return min(found, key=_preference) if len(found) > 1 else found[0]
+        return None
 
     def is_stub(self, address: int) -> bool:
         """Whether this is the linker's jump to a function in another library."""

@@ -11,6 +11,7 @@ from selfprof._symbols.files import ModuleFiles, Search
 from selfprof._symbols.hiding import Visibility
 from selfprof._symbols.library import Library
 from selfprof._symbols.names import MAX_NAME_BYTES, readable_name
+from selfprof._symbols.table import Symbol
 
 _MAX_TABLE_BYTES = 64 << 20
 _MAX_NAME_CACHE_BYTES = 4 << 20
@@ -101,6 +102,7 @@ class ModuleNames:
         self.basename = self.mapping.path.rpartition("/")[2]
         self.visibility = Visibility(module, options)
         self.library: Library | None = None
+        self.functions: dict[int, tuple[Symbol, Frame | None]] = {}  # by their starts
         self.shown: set[int] = set()  # run-time addresses to which DWARF could add
 
 
@@ -139,9 +141,14 @@ class NativePass:
             names.library = self._namer.library(module, self._recorded_ns)
         address = raw.address - module.bias
         start = raw.function_start - module.bias if raw.function_start else address
+        symbol, frame = names.functions.get(start, (None, None))
+        if symbol and symbol.start <= address < symbol.end:
+            return frame
         if symbol := names.library.symbol_at(address, start):
-            frame = self._namer.frame_for_symbol(symbol, path)
-            return None if names.visibility.hides(frame.name) else frame
+            frame = self._namer.frame_for_symbol(symbol.name, path)
+            frame = None if names.visibility.hides(frame.name) else frame
+            names.functions[start] = symbol, frame
+            return frame
         if names.visibility.hides_unnamed(names.library.is_stub(address)):
             return None
         return Frame(f"{names.basename}+{start:#x}", "native", library=path)

@@ -4,7 +4,8 @@ import os
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from itertools import compress
+from itertools import accumulate, compress
+from operator import add
 from typing import NamedTuple
 
 from selfprof._model.pacing import breathe
@@ -14,7 +15,7 @@ MAX_SYMBOLS = 2_000_000
 MAX_NAME_BYTES = 8192
 
 _ENTRY_BYTES = 24  # Elf64_Sym: name (4), info (1), other (1), section (2), value (8), size (8)
-_RUN_SYMBOLS = 2048  # sorted at a time, in under a millisecond
+_RUN_SYMBOLS = 2048  # sorted at a time, in about a millisecond
 _MAX_KEPT_NAME_BYTES = 1 << 20  # a larger string table stays on disk
 _MAX_LOOK_BACK = 32  # aliases, and functions with others inside them
 
@@ -24,6 +25,7 @@ _IS_FUNCTION = bytes(info & 15 in (_STT_FUNC, _STT_GNU_IFUNC) for info in range(
 
 class Symbol(NamedTuple):
     start: int
+    end: int
     name: str
     is_local: bool
 
@@ -33,20 +35,28 @@ class _Run(NamedTuple):
 
     starts: "array[int]"
     sizes: "array[int]"
+    reaches: "array[int]"  # the furthest end so far, which tells a search when to stop
     name_offsets: "array[int]"
     infos: bytes
 
 
 def _parse_run(entries: bytes) -> _Run:
     words = memoryview(entries).cast("Q")
-    starts = words[1::3].tolist()
+    values = words[1::3].tolist()
     infos = entries[4::_ENTRY_BYTES]
-    functions = compress(range(len(starts)), infos.translate(_IS_FUNCTION))
-    order = sorted(filter(starts.__getitem__, functions), key=starts.__getitem__)  # 0: imported
+    functions = compress(range(len(values)), infos.translate(_IS_FUNCTION))
+    order = sorted(filter(values.__getitem__, functions), key=values.__getitem__)  # 0: imported
+    breathe()
+    starts = array("Q", map(values.__getitem__, order))
+    sizes = array("Q", map(words[2::3].tolist().__getitem__, order))
+    reaches = array("Q", accumulate(map(add, starts, sizes), max))
+    breathe()
+    name_offsets = memoryview(entries).cast("I")[::6].tolist()
     return _Run(
-        array("Q", map(starts.__getitem__, order)),
-        array("Q", map(words[2::3].tolist().__getitem__, order)),
-        array("I", map(memoryview(entries).cast("I")[::6].tolist().__getitem__, order)),
+        starts,
+        sizes,
+        reaches,
+        array("I", map(name_offsets.__getitem__, order)),
         bytes(map(infos.__getitem__, order)),
     )
 
@@ -68,7 +78,7 @@ class SymbolTable:
         self._names = None
         if strings.size <= _MAX_KEPT_NAME_BYTES or not elf.path:
             self._names = elf.read(strings.offset, strings.size)
-        self.size_bytes = len(self._names or b"") + 21 * sum(len(it.starts) for it in self._runs)
+        self.size_bytes = len(self._names or b"") + 29 * sum(len(it.starts) for it in self._runs)
 
     def covering(self, address: int, function_start: int) -> Iterator[Symbol]:
         """The symbols whose extent holds `address`.
@@ -76,18 +86,17 @@ class SymbolTable:
         Assembly often leaves a symbol's size out. Such a one counts only if it stands exactly
         where the unwind table says that the function starts.
         """
-        for starts, sizes, name_offsets, infos in self._runs:
+        for starts, sizes, reaches, name_offsets, infos in self._runs:
             breathe()
-            after = bisect_right(starts, address)
-            found = 0
-            for index in range(after - 1, max(after - 1 - _MAX_LOOK_BACK, -1), -1):
+            index = last = bisect_right(starts, address) - 1
+            while index >= 0 and (reaches[index] > address or starts[index] == function_start):
                 start, size = starts[index], sizes[index]
-                if start < found:
+                covers = address < start + size or (not size and start == function_start)
+                if covers and (name := self._name(name_offsets[index])):
+                    yield Symbol(start, start + size, name, infos[index] >> 4 == 0)
+                index -= 1
+                if last - index >= _MAX_LOOK_BACK:
                     break
-                if address < start + size or (not size and start == function_start):
-                    found = start
-                    if name := self._name(name_offsets[index]):
-                        yield Symbol(start, name, infos[index] >> 4 == 0)
 
     def _name(self, offset: int) -> str:
         if self._names is not None:
