@@ -104,4 +104,11 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
     return false;
 }
 
+/* The link register and the frame pointer serve instead. */
+uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
+                           struct cfi_machine *machine) {
+    (void)code, (void)address, (void)lowest, (void)machine;
+    return 0;
+}
+
 #endif

@@ -8,8 +8,13 @@
 enum {
     ENDBR64 = 0xfa1e0ff3,
     BND = 0xf2,
+    ENCODED_RSP = 4,
     LONGEST_CALL = 7,
     MAX_EXIT_INSTRUCTIONS = 24,
+
+    KERNEL_ALIGNMENT = 512,
+    KERNEL_PROLOGUE = 96, /* by here, the registers are saved */
+    MAX_KERNEL = 96 << 10,
 };
 
 size_t arch_context_offset(unsigned number) {
@@ -89,17 +94,42 @@ bool arch_follows_call(struct cfi_reader *code, uintptr_t pc, uintptr_t *target)
     return false;
 }
 
+static unsigned dwarf_number(unsigned encoded) {
+    static const uint8_t numbers[16] = {0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15};
+    return numbers[encoded];
+}
+
 /* While an exit is read, the row's CFA stands for rsp, and its offsets count from the same
  * register. */
-static void restore(struct cfi_row *row, unsigned machine_number, uint64_t offset) {
-    static const uint8_t numbers[16] = {0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15};
-    row->columns[numbers[machine_number]] = (struct cfi_column){CFI_AT_OFFSET, offset};
+static void restore(struct cfi_row *row, unsigned encoded, uint64_t offset) {
+    row->columns[dwarf_number(encoded)] = (struct cfi_column){CFI_AT_OFFSET, offset};
+}
+
+static bool read_load(struct cfi_reader *code, struct cfi_row *row) { /* mov byte(%rsp), %reg */
+    uintptr_t start = code->at;
+    uint32_t bytes = (uint32_t)cfi_unsigned(code, 4);
+    unsigned encoded = (bytes >> 19 & 7) + (bytes & 4) * 2;
+    if ((bytes & 0xff87fffb) != 0x24048b48 || encoded == ENCODED_RSP) {
+        jump(code, start);
+        return false;
+    }
+    restore(row, encoded, row->cfa_offset + (bytes & 0x400000 ? (uint64_t)cfi_signed(code, 1) : 0));
+    return true;
+}
+
+static void read_stack_switch(struct cfi_reader *code, struct cfi_row *row) { /* mov %reg, %rsp */
+    uintptr_t start = code->at;
+    uint32_t bytes = (uint32_t)cfi_unsigned(code, 3);
+    if ((bytes & 0xc7fffb) == 0xc48948)
+        row->cfa_register = dwarf_number((bytes >> 19 & 7) + (bytes & 4) * 2);
+    else
+        jump(code, start);
 }
 
 static bool read_pop(struct cfi_reader *code, struct cfi_row *row) {
     uintptr_t start = code->at;
     unsigned high = accept(code, 0x41, 1) ? 8 : 0, opcode = cfi_byte(code);
-    if ((opcode & 0xf8) != 0x58 || high + (opcode & 7) == 4) {
+    if ((opcode & 0xf8) != 0x58 || high + (opcode & 7) == ENCODED_RSP) {
         code->at = start;
         return false;
     }
@@ -146,14 +176,59 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
         row->cfa_offset = 8;
         return finish_exit(code, row);
     }
+    read_stack_switch(code, row);
     for (int i = 0; i < MAX_EXIT_INSTRUCTIONS; i++) {
-        if (read_harmless(code) || read_pop(code, row) || read_stack_adjustment(code, row))
+        if (read_harmless(code) || read_pop(code, row) || read_stack_adjustment(code, row) ||
+            read_load(code, row))
             continue;
         accept(code, BND, 1);
         /* ret, or the jump through a slot that a PLT stub makes */
         return (accept(code, 0xc3, 1) || accept(code, 0x25ff, 2)) && finish_exit(code, row);
     }
     return false;
+}
+
+/* The frame size, if the code begins `sub $size, %rsp; mov %rbx, (%rsp)`. Else 0. */
+static uint64_t kernel_frame_size(struct cfi_reader *code, uintptr_t start) {
+    jump(code, start);
+    accept(code, ENDBR64, 4);
+    unsigned width = accept(code, 0xec8348, 3) ? 1 : accept(code, 0xec8148, 3) ? 4 : 0;
+    uint64_t size = cfi_unsigned(code, width);
+    return accept(code, 0x241c8948, 4) ? size : 0;
+}
+
+/* The position of the next `mov (%rsp), %rbx`, or 0. */
+static uintptr_t find_kernel_epilogue(struct cfi_reader *code) {
+    uint32_t last_four = 0;
+    for (int i = 0; i < MAX_KERNEL && code->status == CFI_OK; i++) {
+        last_four = last_four >> 8 | (uint32_t)cfi_byte(code) << 24;
+        if (last_four == 0x241c8b48)
+            return code->at - 4;
+    }
+    return 0;
+}
+
+/* OpenBLAS's kernels have no FDE and compute with rbp, but they all open and close alike. */
+uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
+                           struct cfi_machine *machine) {
+    uintptr_t start = address - address % KERNEL_ALIGNMENT;
+    uint64_t size;
+    for (;; start -= KERNEL_ALIGNMENT) {
+        if (start < lowest || address - start > MAX_KERNEL)
+            return 0;
+        if ((size = kernel_frame_size(code, start)) != 0)
+            break;
+    }
+    uintptr_t epilogue = find_kernel_epilogue(code);
+    struct cfi_row *row = &machine->row;
+    machine->start = start + KERNEL_PROLOGUE;
+    if (address < machine->start || address >= epilogue)
+        return 0;
+    /* A kernel that aligns its stack keeps the old rsp in a register. */
+    bool switches = arch_read_exit(code, epilogue - 3, row) && row->cfa_register != REGISTER_SP;
+    machine->end = epilogue;
+    return (switches || arch_read_exit(code, epilogue, row)) && row->cfa_offset == size + 8 ? start
+                                                                                            : 0;
 }
 
 #endif

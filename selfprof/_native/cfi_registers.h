@@ -46,6 +46,7 @@ size_t arch_context_offset(unsigned number);
 /* The rest reads machine code, for functions without unwind data. A failed read gives false. */
 
 struct cfi_row;
+struct cfi_machine;
 
 /* Whether the code at pc returns from a signal handler. */
 bool arch_is_sigreturn(struct cfi_reader *code, uintptr_t pc);
@@ -55,3 +56,8 @@ bool arch_follows_call(struct cfi_reader *code, uintptr_t pc, uintptr_t *target)
 
 /* If a few plain instructions lead from pc out of the function, the row that they imply. */
 bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *);
+
+/* If the address is in the body of an assembly kernel whose prologue and epilogue agree, the
+ * kernel's start, with its row and extent in `machine`. Else 0. Reads nothing below `lowest`. */
+uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
+                           struct cfi_machine *);

@@ -203,6 +203,7 @@ static enum cfi_status decode_covering(struct cfi_reader *reader, const struct f
 
 enum cfi_status eh_frame_find(struct cfi_reader *reader, const struct module *module,
                               const struct frame_index *index, uintptr_t address, struct fde *fde) {
+    fde->end = 0;
     uintptr_t position = search_table(reader, module, address);
     enum cfi_status status = decode_covering(reader, NULL, position, address, fde);
     for (; index && status == CFI_MISSING; index = index->next) {

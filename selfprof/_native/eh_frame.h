@@ -27,7 +27,8 @@ struct frame_index {
     } *entries; /* sorted */
 };
 
-/* Search the module's own table, then `index`. Leaves the reader open on what it found. */
+/* Search the module's own table, then `index`. Leaves the reader open on what it found.
+ * After CFI_MISSING, fde->end is the end of an earlier FDE, or 0. */
 enum cfi_status eh_frame_find(struct cfi_reader *, const struct module *,
                               const struct frame_index *index, uintptr_t address, struct fde *);
 

@@ -33,16 +33,22 @@ bool guess_signal_return(struct guess *guess, struct registers *registers, struc
     return true;
 }
 
-static bool by_exit(struct guess *guess, struct registers *registers, struct memory *memory) {
-    if (!arch_read_exit(&guess->code, registers->pc, &guess->row))
+/* After a call that never returns comes another function, whose exit is not ours: hence the
+ * checks on the CFA. */
+static bool exit_is_in_sight(struct guess *guess, const struct registers *registers,
+                             struct memory *memory) {
+    uintptr_t cfa;
+    if (!arch_read_exit(&guess->code, registers->pc, &guess->row) ||
+        registers_get(registers, memory, guess->row.cfa_register, &cfa) != CFI_OK)
         return false;
-    uintptr_t base;
-    /* After a call that never returns comes another function, whose exit is not ours. */
-    return registers_get(registers, memory, guess->row.cfa_register, &base) == CFI_OK &&
-           (base + guess->row.cfa_offset) % 16 == 0 &&
-           (registers->interrupted ||
-            base + guess->row.cfa_offset > registers->value[REGISTER_SP]) &&
-           rule_apply_row(&guess->row, &guess->code, &guess->space, registers, memory) == CFI_OK;
+    cfa += guess->row.cfa_offset;
+    return cfa % 16 == 0 && (registers->interrupted || cfa > registers->value[REGISTER_SP]);
+}
+
+static bool by_exit(struct guess *guess, struct registers *registers, struct memory *memory) {
+    bool interrupted = registers->interrupted;
+    return rule_apply_row(&guess->row, &guess->code, &guess->space, registers, memory) == CFI_OK &&
+           (!interrupted || guess_is_plausible(guess, registers));
 }
 
 static const struct module *module_at(const struct lookup *lookup, uintptr_t address) {
@@ -54,29 +60,6 @@ static bool has_fde(struct lookup *lookup, uintptr_t address) {
     return lookup_rule(lookup, address) == CFI_OK && lookup->found.rule.kind != RULE_MISSING;
 }
 
-/* A function that leaves the frame pointer alone holds an ancestor's, and following it would drop
- * the callers in between. Their return addresses lie below the record and give that away.
- * So may stale ones, unless `target`, the function that made the record, rules them out. */
-static bool record_is_ours(struct guess *guess, struct lookup *lookup, struct memory *memory,
-                           const struct registers *registers, uintptr_t record, uintptr_t target) {
-    const struct module *module = module_at(lookup, registers->pc);
-    bool target_fits = module && target <= registers->pc && module_at(lookup, target) == module &&
-                       !has_fde(lookup, target);
-    for (uintptr_t slot = registers->value[REGISTER_SP]; slot < record; slot += WORD) {
-        uintptr_t word, ignored;
-        if (!memory_read_word(memory, slot, &word))
-            return false;
-        word = arch_strip_signature(word);
-        const struct module *home = module_at(lookup, word - 1);
-        if (!home ||
-            (target_fits && (home != module || word < target || has_fde(lookup, word - 1))))
-            continue;
-        if (arch_follows_call(&guess->code, word, &ignored) || guess->code.status != CFI_OK)
-            return false;
-    }
-    return true;
-}
-
 static void step(struct registers *registers, uintptr_t pc, uintptr_t sp, uintptr_t fp) {
     registers_set(registers, REGISTER_SP, sp);
     registers_set(registers, REGISTER_FP, fp);
@@ -84,6 +67,47 @@ static void step(struct registers *registers, uintptr_t pc, uintptr_t sp, uintpt
     registers->known = 1u << REGISTER_FP | (uint32_t)!HAS_LINK_REGISTER << REGISTER_SP;
     registers->pc = pc;
     registers->interrupted = false;
+}
+
+/* The start of the function at this address, if its CFA there comes from the frame pointer. */
+static uintptr_t function_with_record(struct lookup *lookup, uintptr_t address) {
+    const union cached_rule *found = &lookup->found;
+    if (!has_fde(lookup, address) || found->rule.kind != RULE_STEP ||
+        found->rule.cfa_register != REGISTER_FP)
+        return 0;
+    return lookup->range.module->info.start + found->function;
+}
+
+/* A function that leaves the frame pointer alone holds an ancestor's, and following it would drop
+ * the callers in between. Their return addresses lie below the record and give that away. So may
+ * stale ones, unless `maker`, the function that was called to make the record, rules them out.
+ * Returns the first slot that may hold a live one, else the record, or 0 if it cannot tell. */
+static uintptr_t first_return_slot(struct guess *guess, struct lookup *lookup,
+                                   struct memory *memory, const struct registers *registers,
+                                   uintptr_t record, uintptr_t maker) {
+    const struct module *module = module_at(lookup, registers->pc);
+    bool maker_has_fde = has_fde(lookup, maker);
+    bool maker_may_be_us =
+        !maker_has_fde && module && module_at(lookup, maker) == module && maker <= registers->pc;
+    for (uintptr_t slot = registers->value[REGISTER_SP]; slot < record; slot += WORD) {
+        uintptr_t word, ignored;
+        if (!memory_read_word(memory, slot, &word))
+            return 0;
+        word = arch_strip_signature(word);
+        const struct module *home = module_at(lookup, word - 1);
+        if (!home ||
+            (maker_may_be_us && (home != module || word < maker || has_fde(lookup, word - 1))))
+            continue;
+        /* If it were live, the frame pointer would be that function's. */
+        uintptr_t function = maker_has_fde ? function_with_record(lookup, word - 1) : 0;
+        if (function && function != maker)
+            continue;
+        if (arch_follows_call(&guess->code, word, &ignored))
+            return slot;
+        if (guess->code.status != CFI_OK)
+            return 0;
+    }
+    return record;
 }
 
 static bool by_frame_pointer(struct guess *guess, struct lookup *lookup,
@@ -104,16 +128,28 @@ static bool by_frame_pointer(struct guess *guess, struct lookup *lookup,
         step(registers, link, sp, record);
         return true;
     }
-    if (!arch_follows_call(&guess->code, pc, &target) ||
-        !record_is_ours(guess, lookup, memory, registers, record, target))
+    if (!arch_follows_call(&guess->code, pc, &target))
         return false;
-    step(registers, pc, record + 2 * WORD, saved_fp);
+    uintptr_t slot = first_return_slot(guess, lookup, memory, registers, record, target);
+    if (slot == record) {
+        step(registers, pc, record + 2 * WORD, saved_fp);
+        return true;
+    }
+    /* The record is our direct caller's, as under CPython's JIT from 3.15. */
+    if (!slot || !target || !memory_read_word(memory, slot, &pc))
+        return false;
+    pc = arch_strip_signature(pc);
+    if (function_with_record(lookup, pc - 1) != target)
+        return false;
+    step(registers, pc, slot + WORD, record);
     return true;
 }
 
 bool guess_caller(struct guess *guess, struct lookup *lookup, struct registers *registers,
                   struct memory *memory) {
-    return by_exit(guess, registers, memory) || by_frame_pointer(guess, lookup, registers, memory);
+    if (exit_is_in_sight(guess, registers, memory))
+        return by_exit(guess, registers, memory);
+    return by_frame_pointer(guess, lookup, registers, memory);
 }
 
 void guess_stack_pointer(const struct rule *rule, struct registers *registers,

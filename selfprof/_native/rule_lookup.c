@@ -40,6 +40,25 @@ bool lookup_module(struct lookup *lookup, uintptr_t address) {
     return true;
 }
 
+/* Fills `machine`, and of `fde` at least its start and whether it is a signal frame. */
+static enum cfi_status find_row(struct lookup *lookup, struct module *module, uintptr_t address) {
+    struct cfi_reader *reader = &lookup->tables;
+    struct fde *fde = &lookup->fde;
+    enum cfi_status status = eh_frame_find(reader, module, lookup->index, address, fde);
+    if (status == CFI_OK && (fde->start < module->info.start || fde->end > module->info.end))
+        return CFI_MALFORMED;
+    if (status == CFI_OK)
+        return cfi_run(&lookup->machine, reader, fde, address);
+    if (status != CFI_MISSING)
+        return status;
+
+    modules_want_index(module);
+    uintptr_t lowest = fde->end > lookup->range.start ? fde->end : lookup->range.start;
+    cfi_open_mapped(reader, !module->permanent);
+    *fde = (struct fde){.start = arch_read_kernel(reader, address, lowest, &lookup->machine)};
+    return fde->start ? CFI_OK : CFI_MISSING;
+}
+
 enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
     struct module *module = lookup->range.module;
     if (!verify(lookup, module))
@@ -50,12 +69,7 @@ enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
     *found =
         (union cached_rule){.key = lookup->key, .start = (uint32_t)(address - base), .size = 1};
 
-    enum cfi_status status =
-        eh_frame_find(&lookup->tables, module, lookup->index, address, &lookup->fde);
-    if (status == CFI_OK && (lookup->fde.start < base || lookup->fde.end > module->info.end))
-        status = CFI_MALFORMED;
-    if (status == CFI_OK)
-        status = cfi_run(machine, &lookup->tables, &lookup->fde, address);
+    enum cfi_status status = find_row(lookup, module, address);
     if (status == CFI_OK) {
         rule_from_row(&found->rule, &machine->row, &lookup->tables);
         status = lookup->tables.status;
@@ -69,11 +83,8 @@ enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
         found->function = (uint32_t)(lookup->fde.start - base);
         if (lookup->fde.is_signal_frame)
             found->rule.kind = RULE_ROW;
-    } else if (status == CFI_MISSING) {
-        found->rule.kind = RULE_MISSING;
-        modules_want_index(module);
     } else {
-        found->rule.kind = RULE_MALFORMED;
+        found->rule.kind = status == CFI_MISSING ? RULE_MISSING : RULE_MALFORMED;
     }
     if (found->rule.kind != RULE_ROW)
         rule_cache_put((uint32_t)(address - base), found);

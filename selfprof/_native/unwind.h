@@ -7,7 +7,7 @@ struct native_frame {
     uintptr_t address;        /* inside the instruction: a caller has its return address - 1 */
     uintptr_t sp, cfa;        /* the frame's part of the stack; cfa == sp if it is unknown */
     uint32_t module;          /* id, or 0 outside every module */
-    uint32_t function_offset; /* address - start of its FDE; UINT32_MAX without an FDE */
+    uint32_t function_offset; /* address - start of its function; UINT32_MAX if unknown */
 };
 
 enum unwind_stop {
