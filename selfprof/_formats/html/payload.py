@@ -1,7 +1,7 @@
 """What the page is given. scripts/profile.js reads it.
 
 Texts are JSON, and printable. Whatever grows with the number of samples is a column of numbers,
-deflated and in base64, which a browser turns into a typed array without parsing it.
+little-endian, deflated and in base64, which a browser turns into a typed array without parsing.
 """
 
 import zlib
@@ -20,6 +20,7 @@ from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, Location, ProfileData, Sample, ValueType
 from selfprof._model.recording import Labels
 
+_FRAME_BYTES = 4
 _MAX_LINE = (1 << 32) - 1
 
 
@@ -102,13 +103,10 @@ class _Tables:
             breathe()
             path = printable(it.filename or it.library)
             functions.append((printable(it.name), it.origin, printable(it.place), path))
-        frames, lengths = array("I"), array("I")
+        frames = array("I")
         for frame in self._frames:
             breathe()
             frames.extend(frame)
-        for stack in self._stacks:
-            breathe()
-            lengths.append(len(stack) // lengths.itemsize)
         label_sets = []
         for labels in self._label_sets:
             breathe()
@@ -119,10 +117,28 @@ class _Tables:
             "sources": self._sources(with_source_of) if with_source_of else {},
             "labelSets": label_sets,
             "frames": _packed(frames),
-            "stackLengths": _packed(lengths),
-            "stackFrames": _packed(b"".join(self._stacks)),
-            "sampleStacks": _packed(self._sample_stacks),
             "sampleLabels": _packed(self._sample_labels),
+            **self._packed_stacks(),
+        }
+
+    def _packed_stacks(self) -> dict[str, Any]:
+        """In sorted order, each without the callers that it shares with the one before."""
+        lengths, shared, rests = array("I"), array("I"), array("I")
+        renumbered, previous = [0] * len(self._stacks), b""
+        for number, stack in enumerate(sorted(self._stacks)):
+            breathe()
+            renumbered[self._stacks[stack]] = number
+            lengths.append(len(stack) // _FRAME_BYTES)
+            shared.append(_common_bytes(previous, stack) // _FRAME_BYTES)
+            rests.frombytes(stack[shared[-1] * _FRAME_BYTES :])
+            previous = stack
+        is_narrow = len(self._frames) <= 1 << 16
+        return {
+            "sampleStacks": _packed(array("I", map(renumbered.__getitem__, self._sample_stacks))),
+            "stackLengths": _packed(lengths),
+            "stackShared": _packed(shared),
+            "stackRests": _packed(array("H", rests.tobytes())[::2] if is_narrow else rests),
+            "restsAreNarrow": is_narrow,
         }
 
     def _sources(self, data: ProfileData) -> dict[int, Any]:
@@ -134,6 +150,12 @@ class _Tables:
                 wanted.setdefault(names[file], set()).add(line)
         found = excerpts(wanted, data.start_ns)
         return {self._files[name]: excerpt._asdict() for name, excerpt in found.items()}
+
+
+def _common_bytes(first: bytes, second: bytes) -> int:
+    size = min(len(first), len(second))
+    differing_bits = (int.from_bytes(first[:size]) ^ int.from_bytes(second[:size])).bit_length()
+    return size - (differing_bits + 7) // 8
 
 
 def _measure(value_type: ValueType, values: "array[float]") -> dict[str, Any]:
@@ -166,5 +188,5 @@ def _timeline(data: ProfileData) -> dict[str, Any] | None:
     return {"seconds": max(max(times), 0.001), "times": _packed(times)}
 
 
-def _packed(numbers: "array[Any] | bytes") -> str:
-    return b64encode(zlib.compress(numbers, 4)).decode()
+def _packed(numbers: "array[Any]") -> str:
+    return b64encode(zlib.compress(numbers, 1)).decode()

@@ -25,7 +25,10 @@ function shareCell(part, whole) {
 // Where room is short the note goes first, then the packages of a dotted name.
 function nameCell(name, note, colorName) {
   const cut = isDotted(name) ? name.lastIndexOf(".", name.lastIndexOf(".") - 1) + 1 : 0;
-  const parts = [element("span", "packages", name.slice(0, cut)), element("span", "", name.slice(cut))];
+  const parts = [
+    element("span", "packages", name.slice(0, cut)),
+    element("span", "", name.slice(cut)),
+  ];
   const line = element("div", "", ...parts, element("span", "muted", note));
   if (colorName) line.prepend(swatch(colorName));
   return Object.assign(element("td", "name", line), { title: name });

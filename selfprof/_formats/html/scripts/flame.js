@@ -107,7 +107,8 @@ class Flame {
         const name = this.tree.root.weight ? this.#function(node).name : "No samples.";
         context.fillText(shorten(name, room), x + 3, y + ROW - 5, width - 6);
       }
-      if (node === this.cursor && node.parent) context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW - 2);
+      if (node === this.cursor && node.parent)
+        context.strokeRect(x + 0.5, y + 0.5, width - 2, ROW - 2);
     }
     this.#showStatus();
   }
@@ -116,8 +117,13 @@ class Flame {
     const { scrollTop, clientHeight } = this.view;
     const above = Math.round(scrollTop / ROW);
     const below = this.rows.length - Math.round((scrollTop + clientHeight) / ROW);
-    const beyond = [[above, "above"], [below, "below"]].filter(([rows]) => rows > 0);
-    byId("beyond").textContent = beyond.map(([n, side]) => `${counted(n, "row")} ${side}`).join(", ");
+    const beyond = [
+      [above, "above"],
+      [below, "below"],
+    ].filter(([rows]) => rows > 0);
+    byId("beyond").textContent = beyond
+      .map(([n, side]) => `${counted(n, "row")} ${side}`)
+      .join(", ");
     const { name, place } = this.#function(this.cursor);
     const words = [name, this.selection.describe(this.cursor), place];
     const text = words.filter(Boolean).join(" · ");
@@ -168,7 +174,8 @@ class Flame {
     const row = this.rows[cursor.depth] ?? [];
     const moves = {
       ArrowUp: () => this.#moveTo(cursor.parent),
-      ArrowDown: () => this.#moveTo(this.rows[cursor.depth + 1]?.find((it) => it.parent === cursor)),
+      ArrowDown: () =>
+        this.#moveTo(this.rows[cursor.depth + 1]?.find((it) => it.parent === cursor)),
       ArrowLeft: () => this.#moveTo(row[row.indexOf(cursor) - 1]),
       ArrowRight: () => this.#moveTo(row[row.indexOf(cursor) + 1]),
       Enter: () => this.zoom(cursor),

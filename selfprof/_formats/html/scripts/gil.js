@@ -9,7 +9,8 @@ function gilBlame(selection) {
   for (const sample of selection.measure.name === "wall" ? selection.samples : []) {
     const root = functions[stacks.calls[stacks.starts[sampleStacks[sample]]]];
     // A suspended task's time overlaps that of its thread.
-    if (root.name !== "[awaiting]") byLabels[sampleLabels[sample]] += selection.measure.values[sample];
+    if (root.name !== "[awaiting]")
+      byLabels[sampleLabels[sample]] += selection.measure.values[sample];
   }
   const [wall, waited, caused, threadsOf] = [new Map(), new Map(), new Map(), new Map()];
   const add = (sums, key, value) => sums.set(key, (sums.get(key) ?? 0) + value);
@@ -46,7 +47,9 @@ function showGil(selection, filters) {
     made.setAttribute("aria-current", isChosen);
     return made;
   };
-  const waiters = longest(waited).map(([name, value]) => row("thread", name, value, wall.get(name), ""));
+  const waiters = longest(waited).map(([name, value]) =>
+    row("thread", name, value, wall.get(name), ""),
+  );
   fillTable(byId("gil-waiters"), ["Waited", "Of its time", "Thread"], waiters);
   const allWaits = [...waited.values()].reduce((a, b) => a + b, 0);
   const holders = longest(caused).map(([name, value]) => {

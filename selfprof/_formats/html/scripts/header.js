@@ -21,7 +21,8 @@ const VERDICT_NAMES = { worse: "grew", better: "shrank", marker: "within noise" 
 function showHeader(profile) {
   document.body.classList.toggle("comparison", Boolean(profile.comparison));
   byId("facts").textContent = profile.facts.join(" · ");
-  for (const notice of profile.notices) byId("notices").append(element("li", "", `Note: ${notice}`));
+  for (const notice of profile.notices)
+    byId("notices").append(element("li", "", `Note: ${notice}`));
   for (const [heading, split] of Object.entries(profile.splits)) {
     if (split.length) byId("splits").append(splitRow(heading, split));
   }

@@ -11,7 +11,9 @@ function showLines(selection, chosen) {
   }
   const { profile } = selection;
   const { name, path } = profile.functions[chosen];
-  const [own, total] = [selection.own, selection.total].map((it) => selection.describe(it.at(chosen)));
+  const [own, total] = [selection.own, selection.total].map((it) =>
+    selection.describe(it.at(chosen)),
+  );
   const about = element("div", "bar", element("h2", "", name));
   about.append(element("p", "muted", `self ${own} · total ${total}`));
   panel.replaceChildren(about);
@@ -26,7 +28,9 @@ function showLines(selection, chosen) {
     const source = profile.sources[file];
     rows.push(noteRow(profile.files[file] + (source ? "" : " (no source)"), "muted"));
     if (source?.changed) {
-      rows.push(noteRow("This file is newer than the profile: its lines may have moved.", "warning"));
+      rows.push(
+        noteRow("This file is newer than the profile: its lines may have moved.", "warning"),
+      );
     }
     rows.push(...lineRows(selection, selection.total.value[chosen], costs, source?.lines ?? {}));
   }
@@ -40,15 +44,16 @@ function showLines(selection, chosen) {
 
 // For each file, for each line, its own and total cost. In a comparison, those of the new side.
 function lineCosts(selection, chosen) {
-  const { stacks, stackFrames, frames } = selection.profile;
+  const { stacks, frames } = selection.profile;
+  const { starts, calls, callFrames } = stacks;
   const byFrame = new Map();
   for (const stack of selection.stacks) {
     const value = selection.byStack.value[stack];
-    const end = value ? stacks.starts[stack + 1] : 0;
-    for (let at = stacks.starts[stack]; at < end; at++) {
-      if (stacks.calls[at] !== chosen) continue;
-      let cost = byFrame.get(stackFrames[at]);
-      if (!cost) byFrame.set(stackFrames[at], (cost = { own: 0, total: 0, lastSeenIn: -1 }));
+    const end = value ? starts[stack + 1] : 0;
+    for (let at = starts[stack]; at < end; at++) {
+      if (calls[at] !== chosen) continue;
+      let cost = byFrame.get(callFrames[at]);
+      if (!cost) byFrame.set(callFrames[at], (cost = { own: 0, total: 0, lastSeenIn: -1 }));
       if (at === end - 1) cost.own += value;
       if (cost.lastSeenIn !== stack) cost.total += value;
       cost.lastSeenIn = stack;
@@ -78,7 +83,10 @@ function lineRows(selection, whole, costs, texts) {
     const cost = costs.get(line);
     const share = cost ? shareCell(cost.total, whole) : element("td", "");
     const row = element("tr", cost ? "" : "muted", figure(cost?.own), figure(cost?.total), share);
-    row.append(element("td", "muted", line), element("td", "code", (texts[line] ?? "").slice(indent)));
+    row.append(
+      element("td", "muted", line),
+      element("td", "code", (texts[line] ?? "").slice(indent)),
+    );
     row.cost = cost?.total;
     const followsGap = index > 0 && line in texts && sorted[index - 1] < line - 1;
     return followsGap ? [noteRow("⋯", "muted"), row] : [row];

@@ -42,7 +42,9 @@ class Report {
   }
 
   #showFlame() {
-    const stacks = isPressed("fold") ? (this.folded ??= foldedStacks(this.profile)) : this.profile.stacks;
+    const stacks = isPressed("fold")
+      ? (this.folded ??= foldedStacks(this.profile))
+      : this.profile.stacks;
     this.flame.show(this.selection, stacks, isPressed("invert"));
   }
 

@@ -19,11 +19,6 @@ class Sums {
     this.weight[index] += weight;
   }
 
-  take(index, source, sourceIndex) {
-    const { value, baseline, weight } = source;
-    this.add(index, value[sourceIndex], baseline[sourceIndex], weight[sourceIndex]);
-  }
-
   at(index) {
     return { value: this.value[index], baseline: this.baseline[index], weight: this.weight[index] };
   }
@@ -60,9 +55,9 @@ class Selection {
       all.add(0, value, baseline, weight);
     }
     this.all = all.at(0);
-    this.stacks = Uint32Array.from(profile.stackLengths.keys()).filter(
-      (stack) => this.byStack.weight[stack],
-    );
+    this.stacks = profile.stackLengths
+      .map((_, stack) => stack)
+      .filter((stack) => this.byStack.weight[stack]);
     this.#addUpFunctions();
   }
 
@@ -75,11 +70,12 @@ class Selection {
     this.total = new Sums(size);
     for (const stack of this.stacks) {
       const end = starts[stack + 1];
-      this.own.take(calls[end - 1], this.byStack, stack);
+      const { value, baseline, weight } = this.byStack.at(stack);
+      this.own.add(calls[end - 1], value, baseline, weight);
       for (let at = starts[stack]; at < end; at++) {
         if (lastSeenIn[calls[at]] === stack) continue;
         lastSeenIn[calls[at]] = stack;
-        this.total.take(calls[at], this.byStack, stack);
+        this.total.add(calls[at], value, baseline, weight);
       }
     }
   }
@@ -91,7 +87,8 @@ class Selection {
     for (const stack of this.stacks) {
       let at = starts[stack];
       while (at < starts[stack + 1] && !matches[calls[at]]) at++;
-      if (at < starts[stack + 1]) sums.take(0, this.byStack, stack);
+      const { value, baseline, weight } = this.byStack.at(stack);
+      if (at < starts[stack + 1]) sums.add(0, value, baseline, weight);
     }
     return sums.at(0);
   }

@@ -11,46 +11,89 @@ class Tree {
     this.stacks = stacks;
     this.inverted = inverted;
     this.order = selection.stacks.slice();
-    this.root = { ...this.#node(ROOT, null), ...selection.all, count: this.order.length };
+    this.root = Object.assign(this.#node(ROOT, null), selection.all, { count: this.order.length });
   }
 
   #node(called, parent) {
     const depth = parent ? parent.depth + 1 : 0;
-    const sums = { value: 0, baseline: 0, weight: 0 };
-    return { called, parent, depth, children: null, left: 0, first: 0, count: 0, ...sums };
+    return {
+      called,
+      parent,
+      depth,
+      children: null,
+      left: 0,
+      first: 0,
+      count: 0,
+      value: 0,
+      baseline: 0,
+      weight: 0,
+    };
   }
 
   // Heaviest first. `left` is where a child begins, in the unit of weights.
   children(node) {
     if (node.children) return node.children;
-    const { starts, calls } = this.stacks;
-    const { value, baseline, weight } = this.sums;
-    const run = this.order.slice(node.first, node.first + node.count);
     const byFunction = new Map();
-    const owners = new Array(run.length);
-    for (let index = 0; index < run.length; index++) {
-      const stack = run[index];
-      if (node.depth >= starts[stack + 1] - starts[stack]) continue;
-      const at = this.inverted ? starts[stack + 1] - 1 - node.depth : starts[stack] + node.depth;
-      let child = byFunction.get(calls[at]);
-      if (!child) byFunction.set(calls[at], (child = this.#node(calls[at], node)));
-      child.count++;
-      child.value += value[stack];
-      child.baseline += baseline[stack];
-      child.weight += weight[stack];
-      owners[index] = child;
+    const stretches = this.#stretches(node);
+    for (const { called, from, to } of stretches) {
+      if (!byFunction.has(called)) byFunction.set(called, this.#node(called, node));
+      byFunction.get(called).count += to - from;
     }
+    this.#arrange(node, stretches, byFunction);
+    for (const child of byFunction.values()) this.#addUp(child);
     node.children = [...byFunction.values()].sort((a, b) => b.weight - a.weight);
-    let { left, first } = node;
+    let { left } = node;
     for (const child of node.children) {
       child.left = left;
       left += child.weight;
-      child.first = first += child.count; // its end for now: it is filled backwards
-    }
-    for (let index = 0; index < run.length; index++) {
-      if (owners[index]) this.order[--owners[index].first] = run[index];
     }
     return node.children;
+  }
+
+  // Parts of the node's run that go on to the same function. Stacks come sorted, so these are long.
+  #stretches({ first, count, depth }) {
+    const { order, inverted } = this;
+    const { starts, calls } = this.stacks;
+    const stretches = [];
+    let last = { called: ROOT, from: 0, to: 0 };
+    for (let at = first; at < first + count; at++) {
+      const start = starts[order[at]];
+      const end = starts[order[at] + 1];
+      if (depth >= end - start) continue;
+      const called = calls[inverted ? end - 1 - depth : start + depth];
+      if (called === last.called && at === last.to) last.to++;
+      else stretches.push((last = { called, from: at, to: at + 1 }));
+    }
+    return stretches;
+  }
+
+  // Gives each child its run. Where no function comes up twice, nothing has to move.
+  #arrange(node, stretches, byFunction) {
+    if (stretches.length === byFunction.size) {
+      for (const { called, from } of stretches) byFunction.get(called).first = from;
+      return;
+    }
+    const run = this.order.slice(node.first, node.first + node.count);
+    let end = node.first;
+    for (const child of byFunction.values()) child.first = end += child.count; // filled backwards
+    for (const { called, from, to } of stretches.reverse()) {
+      const child = byFunction.get(called);
+      for (let at = to - 1; at >= from; at--) this.order[--child.first] = run[at - node.first];
+    }
+  }
+
+  #addUp(node) {
+    const { parent, first, count } = node;
+    let { value, baseline, weight } = parent;
+    if (count < parent.count) {
+      value = baseline = weight = 0;
+      for (const stack of this.order.subarray(first, first + count)) {
+        value += this.sums.value[stack];
+        baseline += this.sums.baseline[stack];
+        weight += this.sums.weight[stack];
+      }
+    }
+    Object.assign(node, { value, baseline, weight });
   }
 
   // For each depth, from left to right: the callers of `top`, itself, and what is wide enough below.

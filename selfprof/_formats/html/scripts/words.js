@@ -1,7 +1,16 @@
 // Amounts and names, worded as reporting/words.py words them.
 
-const TIME_STEPS = [[1e9, "s"], [1e6, "ms"], [1e3, "us"]];
-const BYTE_STEPS = [[2 ** 40, "TiB"], [2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"]];
+const TIME_STEPS = [
+  [1e9, "s"],
+  [1e6, "ms"],
+  [1e3, "us"],
+];
+const BYTE_STEPS = [
+  [2 ** 40, "TiB"],
+  [2 ** 30, "GiB"],
+  [2 ** 20, "MiB"],
+  [2 ** 10, "KiB"],
+];
 const DECIMALS = [0, 1, 2].map(
   (n) => new Intl.NumberFormat("en-US", { minimumFractionDigits: n, maximumFractionDigits: n }),
 );
