@@ -1,5 +1,6 @@
 """Writing a spool and reading it: whole, in slices, as a stream and while it grows."""
 
+import gc
 import random
 import threading
 import tracemalloc
@@ -97,6 +98,7 @@ def test_a_new_stack_costs_only_its_own_frames():
 
 
 def peak_bytes(work):
+    gc.collect()  # empties the interpreter's free lists, so that every run has to fill them
     tracemalloc.start()
     try:
         work()
@@ -109,12 +111,12 @@ def test_the_tables_are_capped_in_the_writer_and_so_in_the_reader(tmp_path, monk
     monkeypatch.setattr(writer, "_MAX_TABLE_BYTES", 200_000)
     path = tmp_path / "x.spool"
     peaks = []
-    for seconds in (10, 40):
+    for seconds in (20, 60):
         writing = peak_bytes(lambda n=seconds: spool_file(tmp_path, new_stacks(n)))
         peaks.append((writing, peak_bytes(lambda: sum(1 for _ in spool.read(path)))))
     for short, long in zip(*peaks, strict=True):
         assert long < 1.25 * short
-    assert flat(spool.read(path)) == flat(new_stacks(40))
+    assert flat(spool.read(path)) == flat(new_stacks(60))
 
 
 def test_a_failure_in_the_writer_loses_only_that_window(tmp_path):
