@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -80,7 +79,7 @@ class Debuginfod:
             host = server.split("/")[2].rpartition("@")[2]  # never a password
             self._progress(f"Asking {host} for the debug file of {library}")
             try:
-                self._download(f"{server.rstrip('/')}/buildid/{build_id}/debuginfo", build_id, path)
+                _download(f"{server.rstrip('/')}/buildid/{build_id}/debuginfo", build_id, path)
                 return str(path)
             except HTTPError as error:
                 error.close()
@@ -98,28 +97,32 @@ class Debuginfod:
             path.touch()
         return None
 
-    def _download(self, url: str, build_id: str, path: Path) -> None:
-        max_bytes = _setting("MAXSIZE", 2 << 30)
-        deadline = time.monotonic() + _setting("MAXTIME", 300)
-        with (
-            urlopen(url, timeout=_setting("TIMEOUT", 30)) as response,
-            tempfile.TemporaryDirectory(dir=self._directory.parent) as scratch,
-        ):
-            partial = Path(scratch, path.name)
-            with partial.open("wb") as file:
-                while chunk := response.read1(1 << 16):
-                    file.write(chunk)
-                    if file.tell() + (response.length or 0) > max_bytes:
-                        raise ValueError("the file is larger than DEBUGINFOD_MAXSIZE")
-                    if time.monotonic() > deadline:
-                        raise TimeoutError("it took longer than DEBUGINFOD_MAXTIME")
-            if response.length:
-                raise ValueError("the file was cut short")
-            try:
-                with ElfFile(str(partial)) as elf:
-                    found = elf.build_id()
-            except Exception:
-                found = ""
-            if found != build_id:
-                raise ValueError("the file does not have the build id that was asked for")
-            partial.replace(path)
+
+def _download(url: str, build_id: str, path: Path) -> None:
+    partial = path.with_suffix(f".{os.urandom(4).hex()}.partial")
+    try:
+        _save(url, partial)
+        try:
+            with ElfFile(str(partial)) as elf:
+                found = elf.build_id()
+        except Exception:
+            found = ""
+        if found != build_id:
+            raise ValueError("the file does not have the build id that was asked for")
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _save(url: str, path: Path) -> None:
+    max_bytes = _setting("MAXSIZE", 2 << 30)
+    deadline = time.monotonic() + _setting("MAXTIME", 300)
+    with path.open("xb") as file, urlopen(url, timeout=_setting("TIMEOUT", 30)) as response:
+        while chunk := response.read1(1 << 16):
+            file.write(chunk)
+            if file.tell() + (response.length or 0) > max_bytes:
+                raise ValueError("the file is larger than DEBUGINFOD_MAXSIZE")
+            if time.monotonic() > deadline:
+                raise TimeoutError("it took longer than DEBUGINFOD_MAXTIME")
+        if response.length:
+            raise ValueError("the file was cut short")

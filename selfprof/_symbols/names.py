@@ -63,7 +63,7 @@ def readable_name(symbol: str, library: str = "") -> str:
         name = _without_suffixes(name.partition("@")[0] or name)
     try:
         name = _demangled(name, library) or name
-    except (ValueError, LookupError, OverflowError, RecursionError):
+    except Exception:  # damaged or too complex; or, after a chroot, an import has failed
         return valid_text(name, MAX_NAME_BYTES)
     if len(name) > MAX_NAME_BYTES:
         name = _without_deep_arguments(name)

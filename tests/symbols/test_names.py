@@ -78,6 +78,7 @@ def test_rust_legacy_reads_as_in_cxxfilt(tmp_path):
         ("_Z4worki.part.0", "work(int)"),
         ("_Z4worki._omp_fn.0", "work(int) [clone ._omp_fn]"),
         ("_ZN4core3fmt5write17h0123456789abcdefE.llvm.42", "core::fmt::write"),
+        ("_Z1fITnbLb1EEvv", "void f<true>()"),
         ("runtime.mallocgc", "runtime.mallocgc"),
         ("JS:*main script@1.2", "JS:*main script@1.2"),
         ("_Zebra", "_Zebra"),

@@ -4,5 +4,5 @@
 the version that it needs later, and a bad name could crash or hang the process.
 
 Each `demangle` returns None for a symbol of another language. For a damaged or oversized one it
-may also raise ValueError, LookupError, OverflowError or RecursionError.
+may raise, most often ValueError.
 """

@@ -194,6 +194,14 @@ class _Parser(Cursor):
 
     def _template_argument(self) -> Node:
         with self.limits:
+            # Since version 18, clang may state the parameter before its argument.
+            self.accept("Tp")
+            if self.accept("Tn"):
+                self._type()
+            elif self.accept("Tk"):
+                self._name()
+            else:
+                self.accept("Ty")
             if self.accept("X"):
                 expression = self._expression()
                 self.expect("E")
