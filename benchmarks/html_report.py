@@ -11,9 +11,10 @@ import statistics
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 from selfprof._formats import html
 from selfprof._model.profile import CPU, SAMPLES, Frame, Location, ProfileData, Sample
@@ -60,6 +61,22 @@ def profile(shared: bool) -> ProfileData:
     return ProfileData((SAMPLES, CPU), locations, samples, period=10**7, start_ns=10**18)
 
 
+def cpu_by_process(browser: Browser) -> Counter[int]:
+    found = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
+    return Counter({process["id"]: process["cpuTime"] for process in found})
+
+
+def visit(browser: Browser, path: Path) -> dict[str, float]:
+    page = browser.new_page(viewport={"width": 1400, "height": 900})
+    before = cpu_by_process(browser)
+    page.goto(path.as_uri(), wait_until="commit")
+    seconds = {"open": page.evaluate(TIMED, "")}
+    seconds["its CPU in all processes"] = (cpu_by_process(browser) - before).total()
+    seconds |= {action: page.evaluate(TIMED, action) for action in ("search", "invert", "filter")}
+    page.close()
+    return seconds
+
+
 def main() -> int:
     slowest = 0.0
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as directory:
@@ -71,14 +88,8 @@ def main() -> int:
             started = time.process_time()
             size = path.write_bytes(html.encode(data))
             print(f"{name}: {size / 1e6:.1f} MB, written in {time.process_time() - started:.2f} s")
-            seconds: dict[str, list[float]] = {"": [], "search": [], "invert": [], "filter": []}
-            for _ in range(RUNS):
-                page = browser.new_page(viewport={"width": 1400, "height": 900})
-                page.goto(path.as_uri(), wait_until="commit")
-                for action, results in seconds.items():
-                    results.append(page.evaluate(TIMED, action))
-                page.close()
-            medians = {action or "open": statistics.median(it) for action, it in seconds.items()}
+            runs = [visit(browser, path) for _ in range(RUNS)]
+            medians = {action: statistics.median(run[action] for run in runs) for action in runs[0]}
             print("  " + ", ".join(f"{action} {it:.2f} s" for action, it in medians.items()))
             slowest = max(slowest, medians["open"])
     return int(slowest > MAX_OPEN_SECONDS)

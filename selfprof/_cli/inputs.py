@@ -7,7 +7,7 @@ from functools import partial
 
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._cli.progress import Progress
-from selfprof._formats.reporting.view import showing, shown_type, total_of, unparked
+from selfprof._formats.reporting.view import showing, shown_samples, shown_type, total_of, unparked
 from selfprof._formats.reporting.words import amount, percent
 from selfprof._model import markers, operations
 from selfprof._model.errors import OptionError
@@ -128,7 +128,9 @@ def filtered(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
     kept = operations.select(data, focus=focus, ignore=ignore, hide=hide, labels=labels)
     if len(kept.samples) == len(data.samples):
         return kept
-    whole, part = (total_of(it.samples, -1) for it in (data, kept))
+    whole, part = (
+        total_of(shown_samples(with_parked_if_wanted(it, arguments)), -1) for it in (data, kept)
+    )
     notices = [f"the filters keep {percent(part, whole)} of {amount(whole, shown_type(data).unit)}"]
     if not kept.samples:
         notices += [describe_label(data, key) for key in labels]

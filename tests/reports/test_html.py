@@ -1,6 +1,7 @@
 """The page, in headless Chromium."""
 
 import os
+import random
 
 import pytest
 from reports.profiles import HOSTILE, contended, deep, hostile, profile, shop
@@ -248,6 +249,39 @@ def test_many_stacks_add_up_and_the_table_grows_on_request(show):
     assert page.inner_text("#more") == "207 more functions"
     page.click("#more")
     assert len(table(page)) == 307
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_every_box_on_a_way_down_has_the_sum_of_its_stacks(show, inverted):
+    chance = random.Random(1)
+    rows = [
+        (
+            [
+                Frame(f"app.{chance.choice('abc')}", "python", line=chance.randrange(2))
+                for _ in range(chance.randint(1, 7))
+            ],
+            chance.randrange(1, 4),
+        )
+        for _ in range(400)
+    ]
+    page = show(profile(*rows))
+    if inverted:
+        page.click("#invert")
+    page.focus("#flame")
+    stacks = [([it.name for it in stack][:: -1 if inverted else 1], ms) for stack, ms in rows]
+    for depth in range(4):
+        for key in "ArrowDown", "ArrowRight", "Enter":
+            page.keyboard.press(key)
+        name, figures = page.inner_text("#frame").split(" · ")
+        stacks = [(stack, ms) for stack, ms in stacks if stack[depth : depth + 1] == [name]]
+        assert float(figures.split()[0]) == sum(ms for _, ms in stacks)
+
+
+def test_more_frames_than_16_bits_can_number(show):
+    rows = [
+        ([Frame(f"app.f{n}", "python", line=line) for line in range(1000)], n) for n in range(70)
+    ]
+    assert table(show(profile(*rows)))[0] == "69.0 ms 2.9% 69.0 ms 2.9% app.f69"
 
 
 def test_empty_and_negative_profiles_open(show):

@@ -128,6 +128,13 @@ def test_parked_threads_can_be_shown(cli, flag):
     assert "Left out" not in out
 
 
+def test_grouping_and_filters_keep_tasks_and_parked_threads_apart(cli):
+    out = cli("report", "a.pb.gz", "--thread=web", "--group-by=state", a=contended()).out
+    assert "the filters keep 60.0% of 10.00 s" in out
+    assert "in suspended tasks 33.3%" in out
+    assert row_of(out, "web") == ["2.00", "s", "50.0%", "web"]
+
+
 def test_converting_keeps_parked_threads_and_their_label(cli):
     cli("report", "a.pb.gz", "--parked", "-o", "b.pb.gz", a=contended())
     assert load("b.pb.gz", labels={"parked": "yes"}).wall_ns == 90 * 10**9

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from selfprof._formats.reporting.view import shown_samples, shown_type
+from selfprof._formats.reporting.view import shown_samples, shown_type, suspension_test
 from selfprof._model import markers
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import WALL, ProfileData
@@ -30,12 +30,15 @@ class Blame(NamedTuple):
 
 def blame(data: ProfileData) -> Blame:
     """Threads of the same name count as one, so that the workers of a server add up."""
+    if shown_type(data) != WALL:
+        return Blame([], [])
     wall: Counter[str] = Counter()
     waited: Counter[str] = Counter()
     held: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for sample in shown_samples(data) if shown_type(data) == WALL else ():
+    is_suspended = suspension_test(data)
+    for sample in shown_samples(data):
         breathe()
-        if data.locations[sample.stack[-1]].frames[-1].name == markers.AWAITING:
+        if is_suspended(sample):
             continue  # a task's time, which overlaps that of its thread
         labels, value = dict(sample.labels), sample.values[-1]
         thread = str(labels.get(markers.THREAD, UNKNOWN))

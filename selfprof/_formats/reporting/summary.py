@@ -4,7 +4,13 @@ from collections import Counter
 from typing import NamedTuple
 
 from selfprof._formats.reporting.comparison import Comparison
-from selfprof._formats.reporting.view import is_parked, shown_samples, shown_type, total_of
+from selfprof._formats.reporting.view import (
+    is_parked,
+    shown_samples,
+    shown_type,
+    suspension_test,
+    total_of,
+)
 from selfprof._formats.reporting.words import amount, counted, percent, printable
 from selfprof._model import markers
 from selfprof._model.pacing import breathe
@@ -146,10 +152,10 @@ def _cpu_split(by_leaf: Counter[str], system_ns: int) -> list[tuple[str, int]]:
 
 def _wall_split(data: ProfileData) -> list[tuple[str, int]]:
     sums: Counter[object] = Counter()
+    is_suspended = suspension_test(data)
     for sample in shown_samples(data):
         breathe()
-        root = data.locations[sample.stack[-1]].frames[-1].name
-        state = root if root == markers.AWAITING else dict(sample.labels).get(markers.STATE)
+        state = markers.AWAITING if is_suspended(sample) else dict(sample.labels).get(markers.STATE)
         sums[state] += sample.values[-1]
     split = [(words, sums.pop(state)) for state, words in _STATES.items() if sums[state] > 0]
     rest = sum(sums.values())

@@ -1,7 +1,7 @@
 """One value of a profile, by function: what every report starts from."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import itemgetter
 from typing import Literal, NamedTuple
@@ -93,6 +93,12 @@ class View(NamedTuple):
 
 def is_parked(sample: Sample) -> bool:
     return _PARKED in sample.labels
+
+
+def suspension_test(data: ProfileData) -> Callable[[Sample], bool]:
+    """Whether a sample is of a suspended task. Grouping puts other roots above its marker."""
+    marks = {n for n, it in enumerate(data.locations) if it.frames[-1].name == markers.AWAITING}
+    return lambda sample: bool(marks) and not marks.isdisjoint(sample.stack)
 
 
 def shown_type(data: ProfileData) -> ValueType:

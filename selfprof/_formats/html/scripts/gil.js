@@ -6,11 +6,14 @@ const MAX_GIL_ROWS = 50;
 function gilBlame(selection) {
   const { labelSets, sampleLabels, sampleStacks, stacks, functions } = selection.profile;
   const byLabels = new Float64Array(labelSets.length);
-  for (const sample of selection.measure.name === "wall" ? selection.samples : []) {
-    const root = functions[stacks.calls[stacks.starts[sampleStacks[sample]]]];
-    // A suspended task's time overlaps that of its thread.
-    if (root.name !== "[awaiting]")
-      byLabels[sampleLabels[sample]] += selection.measure.values[sample];
+  // A suspended task's time overlaps that of its thread.
+  const awaiting = functions.findIndex((it) => it.name === "[awaiting]");
+  const isSuspended = (stack) =>
+    awaiting >= 0 &&
+    stacks.calls.subarray(stacks.starts[stack], stacks.starts[stack + 1]).includes(awaiting);
+  const { name, values } = selection.measure;
+  for (const sample of name === "wall" ? selection.samples : []) {
+    if (!isSuspended(sampleStacks[sample])) byLabels[sampleLabels[sample]] += values[sample];
   }
   const [wall, waited, caused, threadsOf] = [new Map(), new Map(), new Map(), new Map()];
   const add = (sums, key, value) => sums.set(key, (sums.get(key) ?? 0) + value);
