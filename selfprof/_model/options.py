@@ -28,6 +28,7 @@ class Options(NamedTuple):
     labels: Labels = ()
     interval: float = 60.0
     max_bytes: int = 256 << 20
+    children: bool = False
     signal: str = "SIGPROF"
     kernel: bool = False
     event: str = "cpu"
@@ -161,12 +162,15 @@ DEFINITIONS = {
     ),
     "native": Definition(_switch, _SWITCH, "record native frames"),
     "labels": Definition(
-        _labels, f"at most {MAX_LABELS} labels, as a dict or key=value,...", "labels for all samples"
+        _labels,
+        f"at most {MAX_LABELS} labels, as a dict or key=value,...",
+        "labels for all samples",
     ),
     "interval": Definition(
         _number(0.1, 86_400), "0.1 to 86400 seconds", "seconds per profile, for a directory or URL"
     ),
     "max_bytes": Definition(_size, "a size of 1K or more, such as 256M", "size cap of a directory"),
+    "children": Definition(_switch, _SWITCH, "also profile spawned multiprocessing workers"),
     "signal": Definition(_one_of(*_SIGNALS), " or ".join(_SIGNALS), "the signal to sample with"),
     "kernel": Definition(_switch, _SWITCH, "add kernel frames (needs privilege)"),
     "event": Definition(_one_of(*EVENTS), " or ".join(EVENTS), "what to sample"),

@@ -90,6 +90,7 @@ class Window(NamedTuple):
     duration_ns: int
     system_ns: int = 0  # CPU time that the process spent in the kernel, by getrusage
     notices: tuple[str, ...] = ()  # what a reader of the profile should know
+    total: int = 0  # what the weights should add up to, by the process's own count; 0 if unknown
 
 
 class Recording(NamedTuple):

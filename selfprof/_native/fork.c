@@ -1,0 +1,98 @@
+#include "fork.h"
+
+#include "handler.h"
+#include "helpers.h"
+#include "modules.h"
+#include "pystate.h"
+#include "threads.h"
+#include "watcher.h"
+
+#define COLLECTOR_PATIENCE (100 * MILLISECOND) /* it may be waiting for a disk or a server */
+#define WATCHER_PATIENCE (2 * SECOND) /* it may wait for the loader, whose holder wants the GIL */
+
+/* Guarded by `helpers_lock`. */
+static struct {
+    bool holds_gate, holds_work, revive;
+    sigset_t signals;
+} forking;
+
+static uintptr_t on_child;
+static bool unclean;
+
+static bool lock_within(pthread_mutex_t *lock, int64_t ns) {
+    struct timespec deadline = to_timespec(clock_ns(CLOCK_REALTIME) + ns);
+    return pthread_mutex_timedlock(lock, &deadline) == 0;
+}
+
+/* A child that skips Python's fork hooks keeps the GIL as it was. It would hang if the collector
+ * held the GIL then, or had asked for it. */
+static bool close_gate(void) {
+    if (pthread_mutex_trylock(&collector_gate) == 0)
+        return true;
+    uintptr_t released = pystate_release_gil();
+    bool closed = lock_within(&collector_gate, COLLECTOR_PATIENCE);
+    pystate_restore_gil(released);
+    return closed;
+}
+
+static void before_fork(void) {
+    bool python_knows = helpers_are_paused();
+    bool holds_gate = !python_knows && close_gate();
+    bool holds_work = lock_within(&work_lock, WATCHER_PATIENCE);
+    pthread_mutex_lock(&threads_lock);
+    pthread_mutex_lock(&helpers_lock);
+    forking.holds_gate = holds_gate;
+    forking.holds_work = holds_work;
+    forking.revive = config.period && on_child && holds_gate && pystate_on_main_thread();
+    /* Copying a large address space takes longer than a period, and each signal restarts it. */
+    sigset_t ours = sampling_signals();
+    pthread_sigmask(SIG_BLOCK, &ours, &forking.signals);
+}
+
+static void after_fork(void) {
+    sigset_t signals = forking.signals;
+    if (forking.holds_gate)
+        pthread_mutex_unlock(&collector_gate);
+    if (forking.holds_work)
+        pthread_mutex_unlock(&work_lock);
+    pthread_mutex_unlock(&threads_lock);
+    pthread_mutex_unlock(&helpers_lock);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+}
+
+static int revive(void *unused) {
+    (void)unused;
+    pystate_call(on_child, 0);
+    return 0;
+}
+
+/* As little as possible: most children are about to exec. sp_prepare does the rest. */
+static void after_fork_in_child(void) {
+    handler_after_fork();
+    threads_after_fork();
+    helpers_after_fork();
+    memory_after_fork();
+    config.period = 0;
+    unclean |= !forking.holds_work;
+    if (forking.holds_work)
+        modules_after_fork();
+    else
+        pthread_mutex_init(&work_lock, NULL);
+    if (!forking.holds_gate)
+        pthread_mutex_init(&collector_gate, NULL);
+    if (forking.revive)
+        pystate_call_soon(revive);
+    after_fork();
+}
+
+bool fork_install_handlers(void) {
+    return pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
+}
+
+bool fork_was_unclean(void) {
+    return unclean;
+}
+
+void sp_call_after_c_fork(uintptr_t callable) {
+    on_child = callable;
+}

@@ -1,0 +1,115 @@
+/* What the handler writes to the ring and the digest reads from it, and what both ends share. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "core.h"
+
+enum {
+    MAX_NATIVE_FRAMES = 512,
+    MAX_KERNEL_FRAMES = 64,
+    PYTHON_LEAF_FRAMES = 768, /* a deeper Python stack keeps this many from its leaf, */
+    PYTHON_ROOT_FRAMES = 256, /* and this many from its root */
+    MAX_PYTHON_FRAMES = PYTHON_LEAF_FRAMES + PYTHON_ROOT_FRAMES,
+    MAX_FRAMES = MAX_NATIVE_FRAMES + MAX_PYTHON_FRAMES + 8, /* room for markers */
+    MAX_LABEL_BYTES = 4608,
+};
+
+enum record_type {
+    RECORD_SAMPLE = 1,
+    RECORD_CODE,
+};
+
+/* kind      key           detail
+ * python    code key      instruction index, or NO_INSTRUCTION
+ * native    address       offset in the function
+ * kernel    address
+ * marker    enum sp_marker */
+struct frame {
+    uint64_t key;
+    uint32_t detail;
+    uint32_t tag; /* kind, role and module id */
+};
+
+#define NO_INSTRUCTION UINT32_MAX
+
+static inline uint32_t frame_tag(enum sp_kind kind, enum sp_role role, uint32_t module) {
+    return (uint32_t)kind | (uint32_t)role << 3 | module << 5;
+}
+
+static inline enum sp_kind frame_kind(const struct frame *frame) {
+    return frame->tag & 7;
+}
+
+static inline enum sp_role frame_role(const struct frame *frame) {
+    return frame->tag >> 3 & 3;
+}
+
+static inline uint32_t frame_module(const struct frame *frame) {
+    return frame->tag >> 5;
+}
+
+static inline struct frame marker_frame(enum sp_marker marker) {
+    return (struct frame){marker, 0, frame_tag(SP_MARKER, SP_LEAF, 0)};
+}
+
+/* The frames follow it, leaf first, then the label bytes. */
+struct sample_record {
+    int64_t time_ns, weight, wall_ns;
+    uint32_t tid, count, state;
+    uint32_t frame_count, label_size;
+    uint32_t holder_tid;
+    struct frame holder;
+};
+
+/* The three texts follow it, then the line table. It precedes every sample that uses its key. */
+struct code_record {
+    uint64_t key;
+    struct sp_code code;
+    uint32_t line_table_size;
+};
+
+extern struct sp_counters counters;
+
+/* Written only while no thread is armed and no handler runs. */
+extern struct sp_config config;
+
+static inline void count(uint64_t *counter, uint64_t amount) {
+    __atomic_fetch_add(counter, amount, __ATOMIC_RELAXED);
+}
+
+static inline void count_lost(uint64_t *cause, int64_t weight) {
+    count(cause, 1);
+    count(&counters.lost_weight, (uint64_t)weight);
+}
+
+#define MILLISECOND INT64_C(1000000)
+#define SECOND (1000 * MILLISECOND)
+
+/* -1 if the clock is gone, as a thread's is once the thread has ended. */
+static inline int64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    return clock_gettime(clock, &now) == 0 ? now.tv_sec * SECOND + now.tv_nsec : -1;
+}
+
+static inline struct timespec to_timespec(int64_t ns) {
+    return (struct timespec){ns / SECOND, ns % SECOND};
+}
+
+static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
+    hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
+    return hash ^ hash >> 32;
+}
+
+/* Zeroed pages that cost nothing until they are used, and are never given back. NULL on failure. */
+static inline void *allocate_pages(size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    madvise(pages, size, MADV_NOHUGEPAGE);
+    return pages;
+}

@@ -1,0 +1,43 @@
+#include "sandbox.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Asking prctl could itself be forbidden. */
+static bool may_be_filtered(void) {
+    FILE *status = fopen("/proc/thread-self/status", "re");
+    if (!status)
+        return true;
+    int mode = 0;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (sscanf(line, "Seccomp: %d", &mode) == 1)
+            break;
+    fclose(status);
+    return mode != 0;
+}
+
+/* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
+ * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
+bool sandbox_survives(int (*attempt)(const void *), const void *argument) {
+    if (!may_be_filtered())
+        return true;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+    if (child == 0) {
+        prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L); /* leave no core file */
+        attempt(argument);
+        _exit(0);
+    }
+    int status = -1;
+    if (child > 0)
+        waitpid(child, &status, __WALL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return status == 0;
+}

@@ -1,0 +1,8 @@
+/* A seccomp filter may kill the process for a system call that it does not like. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Whether the calling thread would live through `attempt(argument)`, which may only make system
+ * calls. Under a filter, a disposable child process finds out. Not for signal context. */
+bool sandbox_survives(int (*attempt)(const void *), const void *argument);

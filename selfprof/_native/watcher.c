@@ -1,0 +1,54 @@
+#include "watcher.h"
+
+#include "digest.h"
+#include "handler.h"
+#include "helpers.h"
+#include "modules.h"
+#include "ring.h"
+#include "threads.h"
+#include "wall.h"
+
+/* Between rounds. A wake-up costs more than a round's work, so there are few while little runs. */
+#define FLOODED_PAUSE (5 * MILLISECOND)
+#define BUSY_PAUSE (25 * MILLISECOND)
+#define IDLE_PAUSE (100 * MILLISECOND)
+#define THOROUGH_SCAN_EVERY SECOND
+
+pthread_mutex_t work_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Our signals would go to the new owner's handler, or kill the process. */
+static void stop_if_signal_was_taken(void) {
+    if (counters.signal_taken ||
+        (handler_owns(config.signal) && (!config.perf_signal || handler_owns(config.perf_signal))))
+        return;
+    counters.signal_taken = 1;
+    if (handler_disable())
+        threads_disarm();
+}
+
+/* Returns how long to pause. */
+static int64_t do_round(bool thorough) {
+    stop_if_signal_was_taken();
+    modules_refresh();
+    threads_scan(thorough);
+    size_t bytes = digest_ring();
+    if (bytes > sample_ring.capacity / 16)
+        return FLOODED_PAUSE;
+    return bytes || config.period < MILLISECOND ? BUSY_PAUSE : IDLE_PAUSE;
+}
+
+void watcher_run(uint32_t turn) {
+    int64_t pause = FLOODED_PAUSE, next_round = 0;
+    int64_t next_thorough = clock_ns(CLOCK_MONOTONIC) + THOROUGH_SCAN_EVERY;
+    while (helpers_wait(turn, pause)) {
+        pthread_mutex_lock(&work_lock);
+        int64_t now = clock_ns(CLOCK_MONOTONIC);
+        if (config.period && now >= next_round) {
+            next_round = now + do_round(now >= next_thorough);
+            if (now >= next_thorough)
+                next_thorough = now + THOROUGH_SCAN_EVERY;
+        }
+        pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : next_round - now;
+        pthread_mutex_unlock(&work_lock);
+    }
+}

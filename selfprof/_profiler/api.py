@@ -1,0 +1,107 @@
+"""The public functions. What needs the C extension is imported only once it is known to exist."""
+
+import os
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from selfprof._model.errors import Error
+from selfprof._model.options import resolve
+from selfprof._model.profile import CPU, SAMPLES, ProfileData
+from selfprof._profiler.profile import Profile
+from selfprof._record.support import require_extension
+
+if TYPE_CHECKING:
+    from selfprof._profiler import lifecycle
+
+_Path = str | os.PathLike[str]
+_NOT_STARTED = "selfprof is not started: call start() first"
+_in_use = False
+
+
+def _sessions() -> None:
+    global lifecycle, _in_use
+    require_extension()
+    from selfprof._profiler import lifecycle
+
+    _in_use = True
+
+
+def start(
+    output: _Path | None = None,
+    *,
+    hz: int | None = None,
+    mode: Literal["cpu", "wall"] | None = None,
+    clock: Literal["auto", "timer", "perf"] | None = None,
+    native: bool | None = None,
+    labels: Mapping[str, object] | None = None,
+    interval: float | None = None,
+    **more: Any,
+) -> None:
+    """Sample every thread of this process, and of the children that it forks, until `stop()`.
+
+    `output` is a file whose suffix picks the format, a directory, or a Pyroscope URL. An option
+    that is not given comes from the environment, as SELFPROF_HZ does, or else has its default:
+    hz=100, mode="cpu", clock="auto", native=True, interval=60.
+
+    Raises selfprof.Error, before any work is done, if the options or the output cannot be used.
+    """
+    given = {"hz": hz, "mode": mode, "clock": clock, "native": native, "labels": labels}
+    options = resolve({"output": output, "interval": interval, **given, **more})
+    _sessions()
+    lifecycle.begin(lifecycle.STARTED, options)
+
+
+def snapshot() -> Profile:
+    """The profile since `start()`. Sampling goes on."""
+    session = lifecycle.find(lifecycle.STARTED) if _in_use else None
+    if session is None:
+        raise Error(_NOT_STARTED)
+    return Profile(session.snapshot())
+
+
+def stop() -> Profile:
+    """End what `start()` began, write the output if there is one, and return the profile."""
+    data = lifecycle.end(lifecycle.STARTED) if _in_use else None
+    if data is None:
+        raise Error(_NOT_STARTED)
+    return Profile(data)
+
+
+def stats() -> dict[str, Any]:
+    """The sampler's health since it last started: its clock, the rate reached, losses by cause."""
+    import sys
+
+    sampler: ModuleType | None = sys.modules.get("selfprof._record.sampler")
+    return dict(sampler.current().stats()) if sampler else {"running": False}
+
+
+class profile:
+    """Profile a `with` block, with the options of `start()`. Afterwards `.profile` has the result.
+
+    It covers every thread, and may overlap other blocks, `start()` and the middleware.
+    """
+
+    __module__ = "selfprof"
+
+    def __init__(self, output: _Path | None = None, **options: Any) -> None:
+        self._options = resolve({"output": output, **options})
+        self._profile: Profile | None = None
+
+    @property
+    def profile(self) -> Profile:
+        if self._profile is None:
+            raise Error("the profile is ready only after the `with` block has ended")
+        return self._profile
+
+    def __enter__(self) -> Self:
+        _sessions()
+        if lifecycle.find(self):
+            raise Error("this profile() is in use: make another for each block")
+        self._profile = None
+        lifecycle.begin(self, self._options)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # In a forked child there is nothing to end: the block stayed with the parent.
+        self._profile = Profile(lifecycle.end(self) or ProfileData((SAMPLES, CPU), [], []))

@@ -1,0 +1,149 @@
+"""The sessions of this process, and what becomes of them at a fork and at exit."""
+
+import atexit
+import os
+import sys
+from _thread import RLock
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from selfprof._model.errors import Error, warn_once
+from selfprof._model.options import Options
+from selfprof._model.profile import ProfileData
+from selfprof._profiler import workers
+from selfprof._profiler.outputs import FileOutput
+from selfprof._profiler.session import Session
+from selfprof._record import sampler
+
+# Roles of which a process has at most one, and which a forked child carries on.
+STARTED, LAUNCHED = "start()", "selfprof run"
+
+AtExit = Callable[[Session, ProfileData], None]
+
+
+class _Entry(NamedTuple):
+    session: Session
+    at_exit: AtExit | None
+
+
+_lock = RLock()
+_pid = os.getpid()
+_entries: dict[object, _Entry] = {}  # by role, or by any other object
+_cleanups: list[Callable[[], None]] = []
+_hooked = False
+
+
+def begin(
+    key: object, options: Options, *, is_child: bool = False, at_exit: AtExit | None = None
+) -> Session:
+    notice_fork()
+    with _lock:
+        if key in _entries:
+            raise Error(
+                "selfprof is already started: call stop() first, or use profile(), "
+                "which may overlap"
+            )
+        session = Session(options, is_child=is_child or workers.is_importing_main())
+        session.begin()
+        _entries[key] = _Entry(session, at_exit)
+        _hook()
+        if key in (STARTED, LAUNCHED):
+            workers.follow(key, session, _begin_in_child)
+        return session
+
+
+def find(key: object) -> Session | None:
+    notice_fork()
+    entry = _entries.get(key)
+    return entry and entry.session
+
+
+def end(key: object) -> ProfileData | None:
+    """None if this process has no such session."""
+    notice_fork()
+    with _lock:
+        entry = _entries.pop(key, None)
+        if entry is None:
+            return None
+        workers.unfollow(key)
+    return entry.session.end()
+
+
+def call_at_exit(cleanup: Callable[[], None]) -> None:
+    """For other subscribers: they must be gone before Python is. A child does not inherit it."""
+    notice_fork()
+    _hook()
+    _cleanups.append(cleanup)
+
+
+def _hook() -> None:
+    global _hooked
+    if not _hooked:
+        _hooked = True
+        atexit.register(_end_all)
+        os.register_at_fork(after_in_child=_after_fork)
+        sampler.call_after_c_fork(lambda _: notice_fork())
+    workers.call_at_worker_exit(_end_all, _expect_sudden_end)
+
+
+def _after_fork() -> None:
+    # A subprocess with a preexec_fn runs the fork hooks, although it is about to exec.
+    caller = sys._getframe().f_back
+    if caller is None or caller.f_globals.get("__name__") != "subprocess":
+        notice_fork()
+
+
+def notice_fork() -> None:
+    """Some hosts fork without Python's hooks, so everything that uses sessions checks first."""
+    global _pid, _lock, _entries
+    if _pid == os.getpid():
+        return
+    _pid, _lock = os.getpid(), RLock()
+    inherited, _entries = _entries, {}
+    _cleanups.clear()
+    for key, (session, _) in inherited.items():
+        session.output.abandon()
+        if key in (STARTED, LAUNCHED):
+            _begin_in_child(key, session.options)
+
+
+def _begin_in_child(key: object, options: Options) -> None:
+    try:
+        if find(key) is None:
+            begin(key, options, is_child=True)
+    except Exception as error:
+        warn_once("child", f"process {os.getpid()} is not profiled: {error}")
+
+
+def _expect_sudden_end() -> None:
+    """A multiprocessing pool ends its workers with SIGTERM, which is not ours to catch."""
+    for key in (STARTED, LAUNCHED):
+        if (session := find(key)) and isinstance(session.output, FileOutput):
+            session.output.expect_sudden_end()
+
+
+def _end_all() -> None:
+    if _pid != os.getpid():
+        return
+    for cleanup in _cleanups:
+        with suppress(Exception):
+            cleanup()
+    _cleanups.clear()
+    for key, (session, at_exit) in reversed(list(_entries.items())):
+        try:
+            data = end(key)
+            if data is not None and at_exit:
+                at_exit(session, data)
+            if data is not None and key in (STARTED, LAUNCHED) and not session.options.output:
+                _write_default(data)
+        except Exception as error:
+            warn_once("exit", f"the profile was lost at exit: {error}")
+
+
+def _write_default(data: ProfileData) -> None:
+    name = f"selfprof-{os.getpid()}.pb.gz"
+    FileOutput(name).close(data)
+    with suppress(Exception):  # it may be closed, or None
+        sys.stderr.write(f"selfprof: wrote {name}\n")
+        sys.stderr.flush()

@@ -1,0 +1,86 @@
+"""Labels, kept where the signal handler can read them: as bytes, in one ContextVar.
+
+The bytes are the id of a span, then one marshalled dict for each open block, outermost first.
+Entering a block appends to them and leaving cuts its part off, so a block has no state of its own,
+and any number of threads and tasks can be inside it.
+"""
+
+import marshal
+from collections.abc import Callable
+from contextvars import ContextVar
+from io import BytesIO
+from typing import Any, TypeVar, cast
+
+from selfprof._model.errors import OptionError
+from selfprof._model.options import MAX_LABELS, label_pairs
+
+SPAN_BYTES = 8
+NO_LABELS = bytes(SPAN_BYTES)
+
+_MAX_BYTES = 4608  # what the handler copies
+_MAX_PLAIN_BYTES = 1024  # a longer block has its texts cut at once
+_VERSION = 2  # of marshal: later ones refer back to earlier objects
+_SQUEEZED = marshal.dumps(None, _VERSION)  # follows labels that were merged to fit
+
+current: ContextVar[bytes] = ContextVar("selfprof.labels", default=NO_LABELS)
+_before_squeeze: ContextVar[Any] = ContextVar("selfprof.outer_labels", default=(NO_LABELS, None))
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class labels:
+    """Label the samples taken inside a `with` block, or inside a function that it decorates.
+
+    Blocks nest, and the innermost value of a key wins. Labels follow asyncio tasks and greenlets.
+    An int stays a number; any other value becomes text.
+    """
+
+    __module__ = "selfprof"
+    __slots__ = ("_encoded",)
+
+    def __init__(self, /, **values: object) -> None:
+        for value in values.values():
+            if type(value) is not str and type(value) is not int:
+                values = dict(label_pairs(values))
+                break
+        if len(values) > MAX_LABELS:
+            raise OptionError(f"at most {MAX_LABELS} labels can be given, not {len(values)}")
+        self._encoded = marshal.dumps(cast("Any", values), _VERSION)
+        if len(self._encoded) > _MAX_PLAIN_BYTES:
+            self._encoded = marshal.dumps(dict(label_pairs(values)), _VERSION)
+
+    def __enter__(self) -> None:
+        value = current.get() + self._encoded
+        current.set(value if len(value) <= _MAX_BYTES else _squeeze(value))
+
+    def __exit__(self, *exception: object) -> None:
+        value = current.get()
+        if value.endswith(self._encoded):
+            current.set(value[: -len(self._encoded)])
+        elif value.endswith(_SQUEEZED):
+            value, outer = _before_squeeze.get()
+            _before_squeeze.set(outer or (NO_LABELS, None))
+            current.set(value)
+        else:  # generators can leave their blocks out of order
+            before, _, after = value.rpartition(self._encoded)
+            current.set(before + after)
+
+    def __call__(self, function: _Function) -> _Function:
+        from selfprof._record.decorating import decorate
+
+        return cast("_Function", decorate(function, self))
+
+
+def _squeeze(value: bytes) -> bytes:
+    _before_squeeze.set((current.get(), _before_squeeze.get()))
+    merged = dict(list(decode(value).items())[-MAX_LABELS:])
+    return value[:SPAN_BYTES] + marshal.dumps(merged, _VERSION) + _SQUEEZED
+
+
+def decode(value: bytes) -> dict[str, str | int]:
+    """The labels in a value of the variable, without those of its span."""
+    merged: dict[str, object] = {}
+    blocks = BytesIO(value[SPAN_BYTES:])
+    while blocks.tell() < len(value) - SPAN_BYTES:
+        merged.update(marshal.load(blocks) or ())
+    return dict(pair for item in merged.items() for pair in label_pairs(dict([item])))

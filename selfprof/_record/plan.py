@@ -1,0 +1,134 @@
+"""One configuration of the core that serves all subscribers."""
+
+import errno
+import os
+import time
+from _signal import SIGURG  # type: ignore[import-not-found]  # `signal` is slow to import
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from selfprof._model.errors import Error, UnsupportedError, warn_once
+from selfprof._model.options import EVENTS, Options
+from selfprof._native._core import ffi, lib
+
+_CLOCK_MONOTONIC_COARSE = 6
+
+# Of a busy core, roughly, so that `hz` keeps its meaning.
+_EVENTS_A_SECOND = {
+    "cpu": 10**9,
+    "page-faults": 10**4,
+    "cycles": 3 * 10**9,
+    "instructions": 3 * 10**9,
+    "cache-misses": 10**7,
+    "branch-misses": 10**7,
+}
+_MIN_PERIOD = 10  # a fault that a signal interrupts is counted again
+
+
+class Wish(NamedTuple):
+    """The most that any subscriber asks for."""
+
+    hz: int
+    event: str
+    signal: str
+    perf: bool
+    kernel: bool
+    native: bool
+    wall: bool
+
+
+class Plan(NamedTuple):
+    wish: Wish
+    period: int
+    signal: int
+    perf_signal: int = 0
+    kernel: bool = False
+    notices: tuple[str, ...] = ()
+
+    def config(self) -> Any:
+        fields = {
+            "period": self.period,
+            "event": EVENTS.index(self.wish.event),
+            "signal": self.signal,
+            "perf_signal": self.perf_signal,
+            "kernel": self.kernel,
+            "native": self.wish.native,
+            "wall": self.wish.wall,
+        }
+        return ffi.new("struct sp_config *", fields)
+
+
+def tick_hz() -> int:
+    """How often the kernel checks CPU timers."""
+    return round(1 / time.clock_getres(_CLOCK_MONOTONIC_COARSE))
+
+
+def wish_of(everyone: Sequence[Options]) -> Wish:
+    first, newest = everyone[0], everyone[-1]
+    if newest.event != first.event:
+        raise Error(f"cannot sample {newest.event} while {first.event} is being sampled")
+    kernel = any(it.kernel for it in everyone)
+    perf = any(it.clock == "perf" or (it.clock == "auto" and it.hz > tick_hz()) for it in everyone)
+    return Wish(
+        hz=max(it.hz for it in everyone),
+        event=first.event,
+        signal=first.signal,
+        perf=perf or kernel or first.event != "cpu",
+        kernel=kernel,
+        native=any(it.native for it in everyone),
+        wall=any(it.mode == "wall" for it in everyone),
+    )
+
+
+def make_plan(wish: Wish) -> Plan:
+    """Claim the signal and see what the system allows. Raises if that is not enough."""
+    signal = getattr(__import__("_signal"), wish.signal)
+    if not lib.sp_claim_signal(signal):
+        raise Error(
+            f"{wish.signal} already has a handler, perhaps another profiler's: stop that one, "
+            "or choose another signal, as with signal='SIGVTALRM'"
+        )
+    plan = Plan(wish, max(_EVENTS_A_SECOND[wish.event] // wish.hz, _MIN_PERIOD), signal)
+    if wish.kernel:
+        refusal = perf_refusal(wish.event, kernel=True)
+        if not refusal:
+            return plan._replace(perf_signal=_harmless_signal(signal), kernel=True)
+        plan = _noting(plan, "kernel", f"there are no kernel frames: {refusal}")
+    if not wish.perf:
+        return plan
+    refusal = perf_refusal(wish.event, kernel=False)
+    if not refusal:
+        in_software = wish.event in ("cpu", "page-faults")
+        return plan._replace(perf_signal=signal if in_software else _harmless_signal(signal))
+    if wish.event != "cpu":
+        raise UnsupportedError(f"cannot sample {wish.event}: {refusal}")
+    if plan.notices:
+        return plan
+    limit = f"timers sample at up to {tick_hz()} Hz instead"
+    return _noting(plan, "perf", f"perf events are not available, so {limit}: {refusal}")
+
+
+def _harmless_signal(usual: int) -> int:
+    """An event that fires inside execve signals the new program, and SIGURG does not kill it."""
+    return int(SIGURG) if lib.sp_claim_signal(SIGURG) else usual
+
+
+def _noting(plan: Plan, topic: str, notice: str) -> Plan:
+    warn_once(topic, notice)
+    return plan._replace(notices=(*plan.notices, notice))
+
+
+def perf_refusal(event: str, *, kernel: bool) -> str | None:
+    """Why the kernel will not sample this event, if it will not."""
+    config = ffi.new("struct sp_config *", {"event": EVENTS.index(event), "kernel": kernel})
+    code = lib.sp_try_perf(config)
+    if code == 0:
+        return None
+    if code in (errno.ENOENT, errno.EOPNOTSUPP, errno.ENODEV) and event != "cpu":
+        return "this machine has no such counter (virtual machines often have none)"
+    if code in (errno.EACCES, errno.EPERM):
+        needs = "CAP_PERFMON or perf_event_paranoid <= 1" if kernel else "perf_event_paranoid <= 2"
+        return f"permission denied (it needs {needs}, and a seccomp filter that allows it)"
+    if code == errno.EINVAL:
+        return "the kernel refused the event (it needs Linux 5.13)"
+    return f"perf_event_open failed ({os.strerror(code)})"

@@ -1,0 +1,108 @@
+"""Gives the core's samples their labels."""
+
+import os
+from collections.abc import Iterable
+
+from selfprof._model import markers
+from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
+from selfprof._model.pacing import breathe
+from selfprof._model.recording import Labels, PythonFrame, RawFrame, RawSample, unpack_stack
+from selfprof._record import labels, spans, threads
+from selfprof._record.decode import Row
+
+_STATES = ("running", "runnable", "gil", "blocked")
+RUNNING, BLOCKED = _STATES.index("running"), _STATES.index("blocked")
+
+# A thread waits for work if this is its innermost function outside the plumbing.
+_PLUMBING = ("threading", "selectors", "multiprocessing.connection", "multiprocessing.synchronize")
+_WAITS_FOR_WORK = {
+    ("concurrent.futures.thread", "_worker"),
+    ("concurrent.futures.process", "_ExecutorManagerThread.wait_result_broken_or_wakeup"),
+    ("multiprocessing.pool", "worker"),
+    ("multiprocessing.pool", "Pool._handle_tasks"),
+    ("multiprocessing.pool", "Pool._handle_results"),
+    ("multiprocessing.pool", "Pool._wait_for_updates"),
+    ("multiprocessing.queues", "Queue._feed"),
+    ("queue", "Queue.get"),
+    ("gevent._threading", "_Condition.wait"),
+    ("gevent._threading", "acquire_with_timeout"),
+}
+
+_new = tuple.__new__
+
+
+class Labeller:
+    """For one batch: threads can be renamed, and spans learn their labels late."""
+
+    def __init__(self, frames: list[RawFrame]) -> None:
+        self._frames = frames
+        self._pid = os.getpid()
+        self._names: dict[int, str] = {}
+        self._known: dict[tuple[bytes, int, int, int, int, bool], tuple[Labels, int]] = {}
+
+    def samples(self, rows: Iterable[Row], heap: bytes, unix_offset_ns: int) -> list[RawSample]:
+        samples = []
+        for (
+            time_ns,
+            weight,
+            wall_ns,
+            tid,
+            count,
+            state,
+            start,
+            middle,
+            end,
+            holder,
+            its_tid,
+        ) in rows:
+            breathe()
+            stack, value = heap[start:middle], heap[middle:end]
+            parked = state == BLOCKED and tid != self._pid and self._is_parked(stack, value)
+            key = (value, tid, state, holder, its_tid, parked)
+            pairs, span = self._known.get(key) or self._known.setdefault(key, self.label(*key))
+            time_ns += unix_offset_ns
+            samples.append(_new(RawSample, (stack, pairs, count, weight, wall_ns, time_ns, span)))
+        return samples
+
+    def label(
+        self,
+        value: bytes,
+        tid: int,
+        state: int,
+        holder: int = 0,
+        holder_tid: int = 0,
+        parked: bool = False,
+    ) -> tuple[Labels, int]:
+        """The labels and the span of a sample whose context variable held `value`."""
+        pairs: dict[str, str | int] = {markers.PID: self._pid}
+        if tid:
+            pairs[markers.THREAD] = self._name(tid)
+        span = int.from_bytes(value[: labels.SPAN_BYTES])
+        if span:
+            pairs.update(spans.labels_of(span))
+        if len(value) > labels.SPAN_BYTES:
+            pairs.update(labels.decode(value))
+        if state != RUNNING:  # only subscribers in wall mode label the running ones
+            pairs[markers.STATE] = _STATES[state]
+        if parked:
+            pairs[markers.PARKED] = "yes"
+        if holder_tid:
+            pairs[markers.GIL_HOLDER_THREAD] = self._name(holder_tid)
+        if isinstance(frame := self._frames[holder], PythonFrame):
+            name = f"{frame.code.module}.{frame.code.qualname}"
+            pairs[markers.GIL_HOLDER] = valid_text(name, MAX_LABEL_VALUE_BYTES)
+        return tuple(sorted(pairs.items())), span
+
+    def _name(self, tid: int) -> str:
+        return self._names.get(tid) or self._names.setdefault(tid, threads.name_of(tid))
+
+    def _is_parked(self, stack: bytes, value: bytes) -> bool:
+        if value and value != labels.NO_LABELS:
+            return False
+        has_python = False
+        for frame in map(self._frames.__getitem__, unpack_stack(stack)):
+            if isinstance(frame, PythonFrame):
+                has_python = True
+                if frame.code.module not in _PLUMBING:
+                    return frame.code[:2] in _WAITS_FOR_WORK
+        return not has_python and len(stack) > 0  # a native pool, such as OpenMP's
