@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sysconfig
 from pathlib import Path
 
 from cffi import FFI
@@ -17,6 +18,8 @@ FLAGS = [
     "-fno-stack-protector",
     "-U_FORTIFY_SOURCE",
 ]
+if sysconfig.get_config_var("Py_GIL_DISABLED"):
+    FLAGS.append("-U_CFFI_NO_LIMITED_API")  # cffi defines it twice there
 # Lazy binding would enter the loader from the handler, which also must never be unmapped.
 LINKER_FLAGS = ["-Wl,-z,now", "-Wl,-z,nodelete"]
 EXTRA_FLAGS = shlex.split(os.environ.get("SELFPROF_CFLAGS", ""))
