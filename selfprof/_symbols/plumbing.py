@@ -70,7 +70,7 @@ _PLUMBING = _Names("""
     long_float x_add x_sub l_mod l_divmod fast_mod fast_floor_div float_add float_sub float_mul
     float_div float_rem float_neg float_richcompare list_subscript* list_ass_subscript* list_item
     list_length tuplesubscript tuple_subscript tupleitem tuple_item tuplelength tuple_length
-    *compactlong* dict_length unicode_length
+    *compactlong* dict_length unicode_length convert_to_double isnan
 
     tuple_alloc *dealloc *_traverse *traverse *_clear visit_* pymalloc_* allocate_from_new_pool
     insert_to_* unicodekeys_* dictkeys_* do_lookup lookdict_* find_empty_slot unicode_hash
@@ -82,7 +82,7 @@ _PLUMBING = _Names("""
 # In extension modules and the C library too.
 _PLUMBING_ANYWHERE = _Names("""
     __tls_get_addr _dl_tlsdesc_* _ctypes_callproc _call_function_pointer _CallPythonObject
-    task_step task_step_impl task_wakeup TaskStepMethWrapper_call
+    _dl_catch_* _dlerror_run dlopen_doit task_step task_step_impl task_wakeup TaskStepMethWrapper_call
     __Pyx_PyObject_Call* __Pyx_PyObject_FastCall* __Pyx_CyFunction_*
 """)
 
