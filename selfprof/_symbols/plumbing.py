@@ -82,7 +82,8 @@ _PLUMBING = _Names("""
 # In extension modules and the C library too.
 _PLUMBING_ANYWHERE = _Names("""
     __tls_get_addr _dl_tlsdesc_* _ctypes_callproc _call_function_pointer _CallPythonObject
-    _dl_catch_* _dlerror_run dlopen_doit task_step task_step_impl task_wakeup TaskStepMethWrapper_call
+    _dl_catch_* _dlerror_run dlopen_doit
+    task_step task_step_impl task_wakeup TaskStepMethWrapper_call
     __Pyx_PyObject_Call* __Pyx_PyObject_FastCall* __Pyx_CyFunction_*
 """)
 

@@ -123,7 +123,7 @@ class SourceLines:
                     found = reader.frames(locations[index].address - names.module.bias)
                     locations[index] = self._with_source(locations[index], found, names)
                 except OutOfTime:
-                    hint = "" if self._offline else "; a report from a .spool takes more time"
+                    hint = "" if self._offline else "; a report from a .spool may take longer"
                     return f"reading its DWARF was stopped after {max(seconds, 0):.1f} s{hint}"
                 except Exception as error:  # one damaged unit need not cost the others
                     problem = f"its DWARF cannot be read ({type(error).__name__}: {error})"
