@@ -82,7 +82,7 @@ class _Recent:
             self.error = error
 
     def _still_wanted(self, newest: ProfileData) -> Iterator[ProfileData]:
-        oldest_ns = _end_ns(newest) - self._seconds * 1e9
+        oldest_ns = _end_ns(newest) - round(self._seconds * 1e9)
         for part in self.parts:
             # The types differ if the program started again in another mode.
             if _end_ns(part) > oldest_ns and part.value_types == newest.value_types:

@@ -11,7 +11,14 @@ from selfprof._formats.reporting.comparison import Comparison
 from selfprof._formats.reporting.summary import comparison_notices, parked_note, shares, summarize
 from selfprof._formats.reporting.tree import ROOT, Node, grow
 from selfprof._formats.reporting.view import Function, view_of
-from selfprof._formats.reporting.words import amount, columns, head, percent, printable
+from selfprof._formats.reporting.words import (
+    amount,
+    columns,
+    head,
+    percent,
+    printable,
+    without_arguments,
+)
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import ProfileData
 
@@ -142,6 +149,8 @@ def _boxes(root: Node) -> list[_Box]:
 def _fitted(name: str, room: int) -> str:
     """A dotted name loses its leading packages first."""
     if columns(name) <= room:
+        return name
+    if columns(name := without_arguments(name)) <= room:
         return name
     if _DOTTED.fullmatch(name):
         if (dot := name.find(".", len(name) - room)) >= 0:

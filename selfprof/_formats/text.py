@@ -9,12 +9,16 @@ from selfprof._formats.reporting import gil, terminal
 from selfprof._formats.reporting.outline import outline
 from selfprof._formats.reporting.summary import parked_note, shares, summarize
 from selfprof._formats.reporting.terminal import Page, Row, Span, at_most
-from selfprof._formats.reporting.view import View, costs, shown_samples, view_of
+from selfprof._formats.reporting.view import View, costs, origin_of, shown_samples, view_of
 from selfprof._formats.reporting.words import amount, counted, percent
-from selfprof._model.profile import WALL, ProfileData
+from selfprof._model.operations import Memo
+from selfprof._model.pacing import breathe
+from selfprof._model.profile import WALL, Frame, ProfileData
 
 TOP_FUNCTIONS = 15
 _TREE_LINES = 40
+_OWN_LINES = 6
+_MIN_LINE_SHARE = 0.01
 _GIL_ROWS = 8
 _MIN_GIL_SHARE = 0.001
 
@@ -46,6 +50,7 @@ def add_report(
     for key in label_keys:
         _add_label(page, data, key, view, limit)
     add_functions(page, view, limit)
+    _add_own_lines(page, data, view)
     _add_tree(page, view)
     _add_gil(page, data, view.total)
 
@@ -99,6 +104,31 @@ def add_functions(page: Page, view: View, limit: int, *, by_total: bool = False)
         figures = (amount(own, unit), percent(own, view.total), "", "")
         rows.append(Row(figures, Span(f"… {counted(len(rest), 'more function')}", "dim")))
     page.table(("Self", "%", "Total", "%", "Function"), rows)
+
+
+def _add_own_lines(page: Page, data: ProfileData, view: View) -> None:
+    """The table of functions can be all library and native code. These lines asked for it."""
+
+    def innermost_own(index: int) -> Frame | None:
+        return next((it for it in data.locations[index].frames if origin_of(it) == "user"), None)
+
+    own_frame = Memo(innermost_own).__getitem__
+    sums: Counter[Frame] = Counter()
+    for sample in shown_samples(data):
+        breathe()
+        if frame := next(filter(None, map(own_frame, sample.stack)), None):
+            sums[frame] += sample.values[-1]
+    rows = [
+        Row(
+            (amount(value, view.value_type.unit), percent(value, view.total)),
+            Span(frame.name, "user"),
+            f"{frame.filename.rpartition('/')[2]}:{frame.line}",
+        )
+        for frame, value in sums.most_common(_OWN_LINES)
+        if frame.line and value > _MIN_LINE_SHARE * view.total
+    ]
+    if rows:
+        page.table(("Cost", "%", "Your lines, with the library and native code they call"), rows)
 
 
 def _add_tree(page: Page, view: View) -> None:

@@ -167,6 +167,15 @@ def test_the_timeline_selects_a_range_by_mouse_or_keyboard(show):
     assert page.inner_text("#shown") == "Showing cpu: 1.00 s"
 
 
+def test_a_range_has_its_part_of_a_long_wait(show):
+    waits = [("app.wait", 1000, {"state": "blocked"}, second) for second in (1, 2, 3)]
+    page = show(profile(*waits, wall=True))
+    for field, seconds in ("#since", "1.25"), ("#until", "1.5"):
+        page.fill(field, seconds)
+        page.keyboard.press("Enter")
+    assert page.inner_text("#shown") == "Showing wall: 250 ms of 3.00 s (8.3%)"
+
+
 def test_the_keyboard_reaches_the_graph_the_search_and_the_table(show):
     page = show(shop())
 

@@ -43,6 +43,22 @@ def test_tree_shows_branches_and_folds_library_chains():
     assert tree == ["lib.layer0", "… 29 frames  lib", "app.view", "├─ app.a", "└─ app.b"]
 
 
+def test_library_and_native_time_is_traced_to_the_users_line():
+    table = report(shop()).split("\n\n")[2].splitlines()
+    assert "Your lines" in table[0]
+    assert sorted(" ".join(line.split()) for line in table[1:]) == [
+        "200 ms 20.0% app.search app.py:2",
+        "400 ms 40.0% app.cart app.py:2",
+        "400 ms 40.0% app.score app.py:2",
+    ]
+
+
+def test_a_long_signature_loses_its_arguments_before_its_name():
+    name = "unsigned long ns::partition<vector<double>, 4>(double*, void (*)(int)) const"
+    assert name in report(profile((name, 100)))
+    assert row_of(report(profile((name, 100)), 60), "ns::partition<…>(…)")
+
+
 def test_rows_that_are_left_out_are_added_up():
     data = profile(*((f"app.f{number}", 10) for number in range(100)))
     assert row_of(report(data), "more") == ["850", "ms", "85.0%", "…", "85", "more", "functions"]

@@ -5,7 +5,14 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple, Self, TextIO
 
-from selfprof._formats.reporting.words import columns, counted, head, printable, shorten
+from selfprof._formats.reporting.words import (
+    columns,
+    counted,
+    head,
+    printable,
+    shorten,
+    without_arguments,
+)
 
 UNLIMITED = sys.maxsize
 
@@ -148,7 +155,10 @@ class Page:
             room = self.width - len(figures)
             spare = max(room - _MIN_NAME_CELLS, 0)
             indent = row.indent[max(len(row.indent) - spare, 0) :]
-            name = shorten(printable(row.name.text), room - len(indent))
+            name = printable(row.name.text)
+            if row.name.style == "native" and columns(name) > room - len(indent):
+                name = without_arguments(name)
+            name = shorten(name, room - len(indent))
             note = f"  {printable(row.note)}"
             fits = row.note and len(indent) + columns(name) + columns(note) <= room
             self.line(

@@ -1,5 +1,6 @@
 """Amounts and names, as a reader sees them."""
 
+import re
 import unicodedata
 
 NANOSECONDS = {
@@ -13,6 +14,7 @@ NANOSECONDS = {
 _TIME_STEPS = ((10**9, "s"), (10**6, "ms"), (10**3, "us"))
 _BYTE_STEPS = ((1 << 40, "TiB"), (1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"))
 _MAX_CHARACTERS = 2000
+_SIGNATURE = re.compile(r"(?<![^ ])[^ ]+\(…\)(?=[ a-z&]*$)")
 # Controls, invisible formatting (which can reverse a line), surrogates, unassigned, line breaks.
 _UNPRINTABLE = frozenset({"Cc", "Cf", "Cs", "Cn", "Zl", "Zp"})
 
@@ -80,6 +82,18 @@ def head(text: str, width: int) -> str:
         if used > width:
             return text[:index]
     return text
+
+
+def without_arguments(name: str) -> str:
+    """Of a C++ signature, the qualified name with "<…>" and "(…)". Other names stay."""
+    outer, depth = "", 0
+    for character in name:
+        depth -= character in ">)"
+        if depth == 0:
+            outer += character + "…" * (character in "<(")
+        depth += character in "<("
+    found = _SIGNATURE.search(outer) if depth == 0 else None
+    return found[0] if found else name
 
 
 def shorten(text: str, width: int) -> str:

@@ -2,7 +2,7 @@
 
 const ROW = 18;
 const MIN_BOX = 0.5;
-const MIN_ROWS = 6;
+const MIN_ROWS = 8;
 const MAX_SCREEN_SHARE = 0.56;
 
 class Flame {
@@ -13,9 +13,6 @@ class Flame {
     this.canvas = byId("flame-canvas");
     this.matches = null;
     this.tree = null;
-    const deepest = profile.stackLengths.reduce((a, b) => Math.max(a, b), 0);
-    const rows = Math.min(deepest + 1, Math.floor((innerHeight * MAX_SCREEN_SHARE) / ROW));
-    this.view.style.height = `${Math.max(rows, MIN_ROWS) * ROW + 2}px`;
     this.view.onscroll = () => this.draw();
     this.view.onkeydown = (event) => this.#press(event);
     this.canvas.onpointermove = (event) => this.#hover(event);
@@ -34,8 +31,15 @@ class Flame {
     this.selection = selection;
     this.tree = new Tree(selection, stacks, inverted);
     this.top = this.cursor = sameShape ? this.tree.counterpart(this.top) : this.tree.root;
+    this.view.style.height ||= `${this.#rowsNeeded() * ROW + 2}px`;
     this.#layOut();
     this.#skipTrunk();
+  }
+
+  // Thin towers, such as those of imports, do not earn the graph more of the screen.
+  #rowsNeeded() {
+    const rows = this.tree.rows(this.top, this.top.weight / 100).length + 2;
+    return Math.max(Math.min(rows, Math.floor((innerHeight * MAX_SCREEN_SHARE) / ROW)), MIN_ROWS);
   }
 
   highlight(matches) {

@@ -11,9 +11,10 @@ function gilBlame(selection) {
   const isSuspended = (stack) =>
     awaiting >= 0 &&
     stacks.calls.subarray(stacks.starts[stack], stacks.starts[stack + 1]).includes(awaiting);
-  const { name, values } = selection.measure;
-  for (const sample of name === "wall" ? selection.samples : []) {
-    if (!isSuspended(sampleStacks[sample])) byLabels[sampleLabels[sample]] += values[sample];
+  if (selection.measure.name === "wall") {
+    selection.values.forEach((value, sample) => {
+      if (value && !isSuspended(sampleStacks[sample])) byLabels[sampleLabels[sample]] += value;
+    });
   }
   const [wall, waited, caused, threadsOf] = [new Map(), new Map(), new Map(), new Map()];
   const add = (sums, key, value) => sums.set(key, (sums.get(key) ?? 0) + value);

@@ -32,13 +32,8 @@ class Report {
     showGil(this.selection, this.filters);
     this.#showFlame();
     this.#search();
-    this.#choose(this.selection.total.weight[this.chosen] ? this.chosen : this.#firstChoice());
-  }
-
-  // The user's own function with the most self time, since its lines are the ones to change.
-  #firstChoice() {
-    const { order } = this.table;
-    return order.find((index) => this.profile.functions[index].origin === "user") ?? order[0];
+    const remains = this.selection.total.weight[this.chosen];
+    this.#choose(remains ? this.chosen : (this.selection.hottestOfUser() ?? this.table.order[0]));
   }
 
   #showFlame() {

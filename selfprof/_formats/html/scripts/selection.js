@@ -37,7 +37,7 @@ class Selection {
         this.visibleLabels[index] &&
         wanted.every(([key, value]) => (labels.get(key) ?? NO_LABEL) === value),
     );
-    this.samples = []; // those that pass
+    this.values = new Float64Array(profile.sampleStacks.length); // what passes of each sample
     this.byStack = new Sums(profile.stackLengths.length);
     this.unfiltered = 0;
     const all = new Sums(1);
@@ -48,17 +48,30 @@ class Selection {
       const weight = Math.abs(value) + Math.abs(baseline);
       if (this.visibleLabels[sampleLabels[sample]]) this.unfiltered += weight;
       if (!weight || !this.wantedLabels[sampleLabels[sample]]) continue;
-      const time = timeline ? timeline.times[sample] : 0;
-      if (time < filters.since || time >= filters.until) continue;
-      this.samples.push(sample);
-      this.byStack.add(sampleStacks[sample], value, baseline, weight);
-      all.add(0, value, baseline, weight);
+      const share = timeline ? this.shareBetween(sample, filters.since, filters.until) : 1;
+      this.values[sample] = value * share;
+      this.byStack.add(sampleStacks[sample], value * share, baseline, weight * share);
+      all.add(0, value * share, baseline, weight * share);
     }
     this.all = all.at(0);
     this.stacks = profile.stackLengths
       .map((_, stack) => stack)
       .filter((stack) => this.byStack.weight[stack]);
     this.#addUpFunctions();
+  }
+
+  // A long wait is recorded about once a second, as one sample at the end of that second.
+  beginning(sample) {
+    const { name, values, nanoseconds } = this.measure;
+    const seconds = name === "wall" ? Math.min((values[sample] * nanoseconds) / 1e9, 1) : 0;
+    return Math.max(this.profile.timeline.times[sample] - seconds, 0);
+  }
+
+  shareBetween(sample, since, until) {
+    const start = this.beginning(sample);
+    const end = this.profile.timeline.times[sample];
+    if (start >= end) return Number(since <= end && end < until);
+    return Math.max(Math.min(end, until) - Math.max(start, since), 0) / (end - start);
   }
 
   // A function that recurs counts once in the total of each stack.
@@ -78,6 +91,20 @@ class Selection {
         this.total.add(calls[at], value, baseline, weight);
       }
     }
+  }
+
+  // The user's function that costs most, with the library and native code that it calls itself.
+  hottestOfUser() {
+    const { stacks, functions } = this.profile;
+    const isUser = Uint8Array.from(functions, (it) => it.origin === "user");
+    const sums = new Float64Array(functions.length);
+    for (const stack of this.stacks) {
+      let at = stacks.starts[stack + 1] - 1;
+      while (at >= stacks.starts[stack] && !isUser[stacks.calls[at]]) at--;
+      if (at >= stacks.starts[stack]) sums[stacks.calls[at]] += this.byStack.weight[stack];
+    }
+    const most = sums.reduce((a, b) => Math.max(a, b), 0);
+    return most ? sums.indexOf(most) : undefined;
   }
 
   // The sum of the stacks that have a function with a mark in `matches`.

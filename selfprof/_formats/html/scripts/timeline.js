@@ -49,10 +49,14 @@ class Timeline {
     // Bars much shorter than 0.1 s would show the beat of the sampler, not of the program.
     const count = Math.min(MAX_BARS, Math.max(20, Math.floor(this.seconds * 10)));
     this.bars = new Float64Array(count);
+    const step = (this.seconds + 1e-6) / count; // so that the last sample is inside the last bar
+    const barAt = (time) => Math.floor(time / step);
     timeline.times.forEach((time, sample) => {
       if (!selection.wantedLabels[sampleLabels[sample]]) return;
-      const bar = Math.min(Math.floor((time / this.seconds) * count), count - 1);
-      this.bars[bar] += Math.abs(selection.measure.values[sample]);
+      for (let bar = barAt(selection.beginning(sample)); bar <= barAt(time); bar++) {
+        const share = selection.shareBetween(sample, bar * step, (bar + 1) * step);
+        this.bars[bar] += share * Math.abs(selection.measure.values[sample]);
+      }
     });
     byId("since").value = this.filters.since || "";
     byId("until").value = this.filters.until < Infinity ? this.filters.until : "";

@@ -49,8 +49,21 @@ function relative(old, now) {
 
 const isDotted = (name) => /^[\w.<>]+$/.test(name);
 
+// Of a C++ signature, the qualified name with "<…>" and "(…)". Other names stay.
+function withoutArguments(name) {
+  let [outer, depth] = ["", 0];
+  for (const character of name) {
+    if (">)".includes(character)) depth--;
+    if (depth === 0) outer += "<(".includes(character) ? `${character}…` : character;
+    if ("<(".includes(character)) depth++;
+  }
+  return (depth === 0 && outer.match(/(?<![^ ])[^ ]+\(…\)(?=[ a-z&]*$)/)?.[0]) || name;
+}
+
 // At most `room` characters. A dotted name loses its leading packages first.
 function shorten(name, room) {
+  if (name.length <= room) return name;
+  name = withoutArguments(name);
   if (name.length <= room) return name;
   if (isDotted(name)) {
     const dot = name.indexOf(".", name.length - room);
