@@ -3,7 +3,6 @@
 #if defined(__aarch64__)
 
 #include <string.h>
-#include <ucontext.h>
 
 #define RET 0xd65f03c0u
 #define RETAA 0xd65f0bffu /* bit 10 chooses the other key */
@@ -13,16 +12,6 @@
 enum {
     MAX_EXIT_INSTRUCTIONS = 16
 };
-
-size_t arch_context_offset(unsigned number) {
-    if (number == REGISTER_SP)
-        return offsetof(ucontext_t, uc_mcontext.sp);
-    return offsetof(ucontext_t, uc_mcontext.regs) + number * sizeof(uint64_t);
-}
-
-size_t arch_context_pc_offset(void) {
-    return offsetof(ucontext_t, uc_mcontext.pc);
-}
 
 /* 0, which is no instruction, if it cannot be read. */
 static uint32_t instruction_at(struct cfi_reader *code, uintptr_t pc) {

@@ -1,6 +1,10 @@
 /* Registers by their DWARF numbers. */
 #pragma once
 
+#include <stddef.h>
+#include <stdint.h>
+#include <ucontext.h>
+
 enum {
     REGISTER_FP = 29,
     REGISTER_RETURN = 30, /* lr */
@@ -11,6 +15,17 @@ enum {
 };
 
 #define HAS_LINK_REGISTER 1
+
+/* Where a ucontext_t keeps a register. */
+static inline size_t arch_context_offset(unsigned number) {
+    if (number == REGISTER_SP)
+        return offsetof(ucontext_t, uc_mcontext.sp);
+    return offsetof(ucontext_t, uc_mcontext.regs) + number * sizeof(uint64_t);
+}
+
+static inline size_t arch_context_pc_offset(void) {
+    return offsetof(ucontext_t, uc_mcontext.pc);
+}
 
 /* Harmless on an unsigned address, and a no-op on processors without pointer authentication. */
 static inline uintptr_t arch_strip_signature(uintptr_t return_address) {

@@ -3,7 +3,6 @@
 #if defined(__x86_64__)
 
 #include <string.h>
-#include <ucontext.h>
 
 enum {
     ENDBR64 = 0xfa1e0ff3,
@@ -16,18 +15,6 @@ enum {
     KERNEL_PROLOGUE = 96, /* by here, the registers are saved */
     MAX_KERNEL = 96 << 10,
 };
-
-size_t arch_context_offset(unsigned number) {
-    static const uint8_t slots[REGISTERS] = {
-        REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP, REG_R8,
-        REG_R9,  REG_R10, REG_R11, REG_R12, REG_R13, REG_R14, REG_R15, REG_RIP,
-    };
-    return offsetof(ucontext_t, uc_mcontext.gregs) + slots[number] * sizeof(greg_t);
-}
-
-size_t arch_context_pc_offset(void) {
-    return arch_context_offset(REGISTER_RETURN);
-}
 
 static void jump(struct cfi_reader *code, uintptr_t pc) {
     code->status = CFI_OK;

@@ -39,11 +39,8 @@ static inline enum cfi_status registers_get(const struct registers *registers,
     return CFI_OK;
 }
 
-/* Where a ucontext_t keeps the pc and each register. */
-size_t arch_context_pc_offset(void);
-size_t arch_context_offset(unsigned number);
-
-/* The rest reads machine code, for functions without unwind data. A failed read gives false. */
+/* Each architecture also reads machine code, for functions without unwind data. A failed read gives
+ * false. */
 
 struct cfi_row;
 struct cfi_machine;

@@ -17,7 +17,6 @@
 enum {
     PAGE = 4096, /* divides every real page size, and fits in the smallest pipe */
     KERNEL_SIGSET_SIZE = 8,
-    PROBED_WAYS = 4,
 };
 
 static atomic_bool probe_works, readv_works;
@@ -69,22 +68,16 @@ void memory_begin(struct memory *memory, uintptr_t direct_start, uintptr_t direc
     memory->direct_end = direct_end;
     memory->foreign = foreign;
     memory->syscalls_left = MEMORY_SYSCALLS;
-    memset(memory->probed, 0, sizeof memory->probed);
+    memory->probed_count = 0;
 }
 
 static bool page_is_readable(struct memory *memory, uintptr_t page) {
-    size_t home = (size_t)((page * 0x9e3779b97f4a7c15u) >> 40);
-    uintptr_t *slot = NULL;
-    for (size_t way = 0; way < PROBED_WAYS; way++) {
-        slot = &memory->probed[(home + way) % MEMORY_PROBED_PAGES];
-        if (*slot == 0)
-            break;
-        if (*slot == page)
+    for (unsigned age = 1; age <= memory->probed_count && age <= MEMORY_PROBED_PAGES; age++)
+        if (memory->probed[(memory->probed_count - age) % MEMORY_PROBED_PAGES] == page)
             return true;
-    }
     if (!memory_spend_syscall(memory) || !probe(page))
         return false;
-    *slot = page;
+    memory->probed[memory->probed_count++ % MEMORY_PROBED_PAGES] = page;
     return true;
 }
 

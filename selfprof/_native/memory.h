@@ -16,7 +16,8 @@ struct memory {
     uintptr_t direct_start, direct_end; /* proven mapped: the live part of this thread's stack */
     bool foreign;                       /* another thread's memory: always copy by the kernel */
     unsigned syscalls_left;             /* when they run out, checked reads fail */
-    uintptr_t probed[MEMORY_PROBED_PAGES];
+    unsigned probed_count;
+    uintptr_t probed[MEMORY_PROBED_PAGES]; /* the latest pages that were found readable */
 };
 
 /* Choose and self-test the ways to probe and to copy. False if this process has none. */

@@ -228,7 +228,7 @@ static int count_changes(struct dl_phdr_info *loaded, size_t size, void *changes
 
 /* Then the life of a module: seen, published, unloaded, and at last forgotten. */
 
-static uint32_t last_id;
+static uint32_t last_id, last_version;
 static unsigned long long published_loads, published_unloads;
 static struct module *unloaded[UNLOADED_KEPT];
 static size_t unloaded_count;
@@ -326,6 +326,7 @@ static void publish(struct snapshot *snapshot, const struct scan *scan) {
         unloading_seen = true;
     published_loads = scan->loads;
     published_unloads = scan->unloads;
+    snapshot->version = ++last_version;
     current = snapshot;
 }
 
@@ -356,12 +357,13 @@ static struct snapshot *reclaim(void) {
     return spare;
 }
 
-static void build_wanted_indexes(const struct snapshot *snapshot) {
+static void build_wanted_indexes(struct snapshot *snapshot) {
     for (size_t i = 0; i < snapshot->count; i++) {
         struct module *module = snapshot->ranges[i].module;
         if (module->index_wanted && !module->index_tried) {
             module->index_tried = true;
             module->index = eh_frame_index_build(module);
+            snapshot->version = ++last_version;
         }
     }
 }

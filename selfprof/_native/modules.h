@@ -66,6 +66,7 @@ struct code_range {
 
 struct snapshot {
     atomic_uint readers;
+    atomic_uint version; /* never shared with another snapshot; a new index changes it too */
     size_t count;
     struct code_range *ranges; /* one for each executable segment, sorted */
 };

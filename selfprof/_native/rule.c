@@ -48,8 +48,21 @@ static bool reduce_saved(struct rule *rule, const struct cfi_row *row, struct cf
             return false;
         rule->saved_base = (uint8_t)place.base;
         rule->saved |= 1u << number;
+        if (number == REGISTER_FP)
+            rule->fp_offset = offset[-1];
     }
     return row->columns[REGISTER_SP].how == CFI_UNSPECIFIED;
+}
+
+static bool lies_in_frame(const struct rule *rule, int16_t offset) {
+    return offset < 0 && offset != RULE_RETURN_IN_REGISTER && -8 * offset <= rule->cfa_offset;
+}
+
+static bool is_plain(const struct rule *rule) {
+    return (rule->cfa_register == REGISTER_SP || rule->cfa_register == REGISTER_FP) &&
+           !rule->cfa_is_stored && rule->saved_base == RULE_FROM_CFA &&
+           lies_in_frame(rule, rule->return_offset) &&
+           (!(rule->saved >> REGISTER_FP & 1) || lies_in_frame(rule, rule->fp_offset));
 }
 
 void rule_from_row(struct rule *rule, const struct cfi_row *row, struct cfi_reader *reader) {
@@ -58,7 +71,47 @@ void rule_from_row(struct rule *rule, const struct cfi_row *row, struct cfi_read
         rule->kind = RULE_ROOT;
     else if (reduce_cfa(rule, row, reader) && reduce_return(rule, row) &&
              reduce_saved(rule, row, reader))
-        rule->kind = RULE_STEP;
+        rule->kind = is_plain(rule) ? RULE_PLAIN : RULE_STEP;
+}
+
+enum cfi_status rule_apply(const struct rule *rule, struct registers *registers,
+                           struct memory *memory) {
+    uintptr_t cfa, base, pc;
+    enum cfi_status status = registers_get(registers, memory, rule->cfa_register, &cfa);
+    if (status != CFI_OK)
+        return status;
+    cfa += (uintptr_t)rule->cfa_offset;
+    if (rule->cfa_is_stored) {
+        if (!memory_read_word(memory, cfa, &cfa))
+            return CFI_UNREADABLE;
+        cfa += (uintptr_t)rule->cfa_addend;
+    }
+    base = cfa;
+    if (rule->saved_base != RULE_FROM_CFA)
+        status = registers_get(registers, memory, rule->saved_base, &base);
+    if (status != CFI_OK)
+        return status;
+    if (HAS_LINK_REGISTER && rule->return_offset == RULE_RETURN_IN_REGISTER)
+        status = registers_get(registers, memory, REGISTER_RETURN, &pc);
+    else if (!memory_read_word(memory, cfa + (uintptr_t)rule->return_offset * sizeof pc, &pc))
+        status = CFI_UNREADABLE;
+    if (status != CFI_OK)
+        return status;
+
+    /* In the epilogue of a function that realigns its stack, GCC still says that registers are
+     * saved beside rbp when all of them, and rbp itself, hold the caller's values again. */
+    bool restored =
+        rule->saved_base == REGISTER_FP && (base >= cfa || base < registers->value[REGISTER_SP]);
+    uint32_t saved = restored ? 0 : rule->saved;
+    const int16_t *offset = rule->offsets;
+    for (uint32_t left = saved; left; left &= left - 1)
+        registers->value[__builtin_ctz(left)] = base + (uintptr_t)*offset++ * sizeof base;
+    registers->known = (registers->known & CALLEE_SAVED) | saved;
+    registers->in_memory |= saved;
+    registers_set(registers, REGISTER_SP, cfa);
+    registers->pc = arch_strip_signature(pc);
+    registers->interrupted = false;
+    return CFI_OK;
 }
 
 /* A register that cannot be recovered is merely unknown: the walk may never need it. */

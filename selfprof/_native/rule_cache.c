@@ -4,9 +4,9 @@ _Static_assert(sizeof(union cached_rule) == sizeof(uint64_t[RULE_CACHE_WORDS]), 
 
 struct rule_slot rule_cache[RULE_CACHE_SETS][RULE_CACHE_WAYS];
 
-void rule_cache_put(uint32_t offset, const union cached_rule *rule) {
+void rule_cache_put(uintptr_t address, const union cached_rule *rule) {
     /* The ways take turns: the next is the one that was written least often. */
-    struct rule_slot *set = rule_cache_set(rule->key, offset), *slot = set;
+    struct rule_slot *set = rule_cache_set(address), *slot = set;
     uint64_t sequence = UINT64_MAX;
     for (int way = 0; way < RULE_CACHE_WAYS; way++) {
         uint64_t seen = atomic_load_explicit(&set[way].sequence, memory_order_relaxed);

@@ -13,6 +13,7 @@ enum {
     RULE_CACHE_WAYS = 4,
     RULE_CACHE_BLOCK = 64, /* addresses in one block share a set, and mostly a rule */
     RULE_CACHE_WORDS = 7,
+    RULE_CACHE_PLAIN_WORDS = 4, /* as far as the first part of the rule */
 };
 
 /* Offsets count from the start of the module's code. */
@@ -33,19 +34,20 @@ struct rule_slot {
 
 extern struct rule_slot rule_cache[RULE_CACHE_SETS][RULE_CACHE_WAYS];
 
-void rule_cache_put(uint32_t offset, const union cached_rule *);
+void rule_cache_put(uintptr_t address, const union cached_rule *);
 
-static inline struct rule_slot *rule_cache_set(uint32_t key, uint32_t offset) {
-    uint32_t hash = (offset / RULE_CACHE_BLOCK + key * 0x10001u) * 0x9e3779b1u;
-    return rule_cache[(uint64_t)hash * RULE_CACHE_SETS >> 32];
+static inline struct rule_slot *rule_cache_set(uintptr_t address) {
+    return rule_cache[address / RULE_CACHE_BLOCK % RULE_CACHE_SETS];
 }
 
-static inline bool rule_cache_get(uint32_t key, uint32_t offset, union cached_rule *out) {
-    struct rule_slot *set = rule_cache_set(key, offset);
+/* Fills the first `words` of `out`. `offset` is that of the address in its module. */
+static inline bool rule_cache_get(uintptr_t address, uint32_t key, uint32_t offset,
+                                  union cached_rule *out, int words) {
+    struct rule_slot *set = rule_cache_set(address);
     for (struct rule_slot *slot = set; slot < set + RULE_CACHE_WAYS; slot++) {
         uint64_t sequence = atomic_load_explicit(&slot->sequence, memory_order_acquire);
 #pragma GCC unroll 8
-        for (int i = 0; i < RULE_CACHE_WORDS; i++)
+        for (int i = 0; i < words; i++)
             out->words[i] = atomic_load_explicit(&slot->words[i], memory_order_relaxed);
         if (out->key != key || offset - out->start >= out->size)
             continue;

@@ -72,10 +72,10 @@ static void step(struct registers *registers, uintptr_t pc, uintptr_t sp, uintpt
 /* The start of the function at this address, if its CFA there comes from the frame pointer. */
 static uintptr_t function_with_record(struct lookup *lookup, uintptr_t address) {
     const union cached_rule *found = &lookup->found;
-    if (!has_fde(lookup, address) || found->rule.kind != RULE_STEP ||
+    if (!has_fde(lookup, address) || !rule_can_apply(&found->rule) ||
         found->rule.cfa_register != REGISTER_FP)
         return 0;
-    return lookup->range.module->info.start + found->function;
+    return lookup->place->base + found->function;
 }
 
 /* A function that leaves the frame pointer alone holds an ancestor's, and following it would drop
@@ -155,15 +155,11 @@ bool guess_caller(struct guess *guess, struct lookup *lookup, struct registers *
 void guess_stack_pointer(const struct rule *rule, struct registers *registers,
                          struct memory *memory) {
     uintptr_t record;
-    if (rule->cfa_register != REGISTER_SP || rule->cfa_is_stored ||
-        rule->saved_base != RULE_FROM_CFA || !(rule->saved >> REGISTER_FP & 1) ||
+    if (rule->kind != RULE_PLAIN || rule->cfa_register != REGISTER_SP ||
+        rule->fp_offset + 1 != rule->return_offset ||
         registers_get(registers, memory, REGISTER_FP, &record) != CFI_OK)
         return;
-    const int16_t *offset = rule->offsets;
-    for (uint32_t below = rule->saved & ((1u << REGISTER_FP) - 1); below; below &= below - 1)
-        offset++;
-    uintptr_t sp = record - (uintptr_t)*offset * WORD - (uintptr_t)rule->cfa_offset;
-    if (*offset + 1 == rule->return_offset &&
-        sp - registers->value[REGISTER_SP] <= MAX_RECORD_DISTANCE)
+    uintptr_t sp = record - (uintptr_t)rule->fp_offset * WORD - (uintptr_t)rule->cfa_offset;
+    if (sp - registers->value[REGISTER_SP] <= MAX_RECORD_DISTANCE)
         registers_set(registers, REGISTER_SP, sp);
 }

@@ -1,8 +1,16 @@
 #include "rule_lookup.h"
 
+#include <string.h>
+
+static const struct place nowhere;
+
 void lookup_begin(struct lookup *lookup) {
     lookup->snapshot = modules_acquire();
-    lookup->range = (struct code_range){0};
+    unsigned version = lookup->snapshot->version;
+    if (lookup->version != version)
+        memset(lookup->places, 0, sizeof lookup->places);
+    lookup->version = version;
+    lookup->place = &nowhere;
     lookup->verify_all = modules_come_and_go();
     lookup->verified_count = 0;
     lookup->tables.budget = CFI_BUDGET;
@@ -21,7 +29,7 @@ static bool verify(struct lookup *lookup, const struct module *module) {
         if (lookup->verified[i] == module)
             return true;
     if (!modules_still_loaded(module)) {
-        lookup->range = (struct code_range){0};
+        lookup->place = &nowhere;
         lookup->verify_all = true;
         return false;
     }
@@ -29,22 +37,38 @@ static bool verify(struct lookup *lookup, const struct module *module) {
     return true;
 }
 
-bool lookup_module(struct lookup *lookup, uintptr_t address) {
-    const struct code_range *range = modules_search(lookup->snapshot, address);
-    if (!range || range->end - range->module->info.start > UINT32_MAX ||
-        (lookup->verify_all && !verify(lookup, range->module)))
+static bool find_place(const struct snapshot *snapshot, uintptr_t address, struct place *place) {
+    const struct code_range *range = modules_search(snapshot, address);
+    if (!range || range->end - range->module->info.start > UINT32_MAX)
         return false;
-    lookup->range = *range;
-    lookup->index = range->module->index;
-    lookup->key = range->module->info.id * 2 + (lookup->index != NULL);
+    struct module *module = range->module;
+    const struct frame_index *index = module->index;
+    *place = (struct place){
+        .start = range->start,
+        .size = range->end - range->start,
+        .base = module->info.start,
+        .id = module->info.id,
+        .key = module->info.id * 2 + (index != NULL),
+        .module = module,
+        .index = index,
+    };
     return true;
+}
+
+bool lookup_module(struct lookup *lookup, uintptr_t address) {
+    uint32_t hash = (uint32_t)(address >> 16) * 0x9e3779b1u;
+    struct place *place = &lookup->places[(uint64_t)hash * LOOKUP_PLACES >> 32];
+    bool found = (place_holds(place, address) || find_place(lookup->snapshot, address, place)) &&
+                 (!lookup->verify_all || verify(lookup, place->module));
+    lookup->place = found ? place : &nowhere;
+    return found;
 }
 
 /* Fills `machine`, and of `fde` at least its start and whether it is a signal frame. */
 static enum cfi_status find_row(struct lookup *lookup, struct module *module, uintptr_t address) {
     struct cfi_reader *reader = &lookup->tables;
     struct fde *fde = &lookup->fde;
-    enum cfi_status status = eh_frame_find(reader, module, lookup->index, address, fde);
+    enum cfi_status status = eh_frame_find(reader, module, lookup->place->index, address, fde);
     if (status == CFI_OK && (fde->start < module->info.start || fde->end > module->info.end))
         return CFI_MALFORMED;
     if (status == CFI_OK)
@@ -53,21 +77,21 @@ static enum cfi_status find_row(struct lookup *lookup, struct module *module, ui
         return status;
 
     modules_want_index(module);
-    uintptr_t lowest = fde->end > lookup->range.start ? fde->end : lookup->range.start;
+    uintptr_t lowest = fde->end > lookup->place->start ? fde->end : lookup->place->start;
     cfi_open_mapped(reader, !module->permanent);
     *fde = (struct fde){.start = arch_read_kernel(reader, address, lowest, &lookup->machine)};
     return fde->start ? CFI_OK : CFI_MISSING;
 }
 
 enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
-    struct module *module = lookup->range.module;
+    struct module *module = lookup->place->module;
     if (!verify(lookup, module))
         return CFI_MISSING;
     union cached_rule *found = &lookup->found;
     struct cfi_machine *machine = &lookup->machine;
-    uintptr_t base = module->info.start;
-    *found =
-        (union cached_rule){.key = lookup->key, .start = (uint32_t)(address - base), .size = 1};
+    uintptr_t base = lookup->place->base;
+    *found = (union cached_rule){
+        .key = lookup->place->key, .start = (uint32_t)(address - base), .size = 1};
 
     enum cfi_status status = find_row(lookup, module, address);
     if (status == CFI_OK) {
@@ -87,6 +111,16 @@ enum cfi_status lookup_row(struct lookup *lookup, uintptr_t address) {
         found->rule.kind = status == CFI_MISSING ? RULE_MISSING : RULE_MALFORMED;
     }
     if (found->rule.kind != RULE_ROW)
-        rule_cache_put((uint32_t)(address - base), found);
+        rule_cache_put(address, found);
     return CFI_OK;
+}
+
+enum cfi_status lookup_rule(struct lookup *lookup, uintptr_t address) {
+    if (!place_holds(lookup->place, address) && !lookup_module(lookup, address))
+        return CFI_MISSING;
+    const struct place *place = lookup->place;
+    uint32_t offset = (uint32_t)(address - place->base);
+    if (rule_cache_get(address, place->key, offset, &lookup->found, RULE_CACHE_WORDS))
+        return CFI_OK;
+    return lookup_row(lookup, address);
 }

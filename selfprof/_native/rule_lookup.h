@@ -4,15 +4,26 @@
 #include "rule_cache.h"
 
 enum {
-    LOOKUP_VERIFIED = 8
+    LOOKUP_PLACES = 64,
+    LOOKUP_VERIFIED = 8,
 };
 
-/* One walk's state. */
-struct lookup {
-    struct snapshot *snapshot;
-    struct code_range range; /* of the last address: callers tend to be in the same module */
+/* One executable segment, with what a walk needs of its module. */
+struct place {
+    uintptr_t start, size;
+    uintptr_t base; /* the start of the module's code */
+    uint32_t id, key;
+    struct module *module;
     const struct frame_index *index;
-    uint32_t key;
+};
+
+struct lookup {
+    /* Kept from walk to walk, to save searching the snapshot. */
+    unsigned version;
+    struct place places[LOOKUP_PLACES];
+
+    struct snapshot *snapshot;
+    const struct place *place; /* of the last address */
     bool verify_all;
     unsigned verified_count;
     const struct module *verified[LOOKUP_VERIFIED];
@@ -26,19 +37,15 @@ struct lookup {
 void lookup_begin(struct lookup *);
 void lookup_end(struct lookup *);
 
-/* Make `range` the one that holds the address. False outside every module. */
+/* Make `place` the one that holds the address. False outside every module. */
 bool lookup_module(struct lookup *, uintptr_t address);
 
 /* Fill `found`, `fde` and `machine` from the module's unwind data, and cache the rule. */
 enum cfi_status lookup_row(struct lookup *, uintptr_t address);
 
 /* Fill `found`. CFI_MISSING outside every module; in one without an FDE, a RULE_MISSING. */
-static inline enum cfi_status lookup_rule(struct lookup *lookup, uintptr_t address) {
-    const struct code_range *range = &lookup->range;
-    if (address - range->start >= range->end - range->start && !lookup_module(lookup, address))
-        return CFI_MISSING;
-    uint32_t offset = (uint32_t)(address - range->module->info.start);
-    if (rule_cache_get(lookup->key, offset, &lookup->found))
-        return CFI_OK;
-    return lookup_row(lookup, address);
+enum cfi_status lookup_rule(struct lookup *, uintptr_t address);
+
+static inline bool place_holds(const struct place *place, uintptr_t address) {
+    return address - place->start < place->size;
 }

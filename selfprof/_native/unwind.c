@@ -7,7 +7,7 @@
 #include <string.h>
 
 struct unwind_scratch {
-    struct registers registers;
+    struct registers first, registers;
     struct lookup lookup;
     struct guess guess;
 };
@@ -18,14 +18,14 @@ size_t unwind_scratch_size(void) {
     return sizeof(struct unwind_scratch);
 }
 
-static uintptr_t context_word(const void *ucontext, size_t offset) {
+static uintptr_t word_at(uintptr_t address) {
     uintptr_t word;
-    memcpy(&word, (const char *)ucontext + offset, sizeof word);
+    memcpy(&word, (const void *)address, sizeof word);
     return word;
 }
 
 uintptr_t unwind_context_sp(const void *ucontext) {
-    return context_word(ucontext, arch_context_offset(REGISTER_SP));
+    return word_at((uintptr_t)ucontext + arch_context_offset(REGISTER_SP));
 }
 
 static enum unwind_stop stop_for(enum cfi_status status) {
@@ -63,54 +63,119 @@ static enum unwind_stop step(struct unwind_scratch *scratch, struct memory *memo
     if (cached->rule.kind == RULE_MALFORMED)
         return UNWIND_BAD_INFO;
 
-    uintptr_t function = scratch->lookup.range.module->info.start + cached->function;
+    uintptr_t function = scratch->lookup.place->base + cached->function;
     frame->function_offset = (uint32_t)(frame->address - function);
-    if (cached->rule.kind != RULE_STEP)
+    if (!rule_can_apply(&cached->rule))
         return cached->rule.kind == RULE_ROOT ? UNWIND_ROOT : step_by_row(scratch, memory);
     if (HAS_LINK_REGISTER && !(registers->known >> REGISTER_SP & 1))
         guess_stack_pointer(&cached->rule, registers, memory);
     return stop_for(rule_apply(&cached->rule, registers, memory));
 }
 
-static enum unwind_stop walk(struct unwind_scratch *scratch, struct memory *memory,
-                             struct native_frame *out, size_t capacity, size_t *count) {
+/* Notes one frame of any kind, and steps to its caller. */
+static enum unwind_stop take_frame(struct unwind_scratch *scratch, struct memory *memory,
+                                   struct native_frame **next) {
     struct registers *registers = &scratch->registers;
     struct lookup *lookup = &scratch->lookup;
-    for (struct native_frame *frame = out; frame < out + capacity; frame++) {
-        bool interrupted = registers->interrupted;
-        uintptr_t address = registers->pc - !interrupted, sp = registers->value[REGISTER_SP];
-        enum cfi_status found = lookup_rule(lookup, address);
-        if (found == CFI_MISSING || (found == CFI_OK && lookup->found.rule.kind == RULE_MISSING))
-            if (!guess_is_plausible(&scratch->guess, registers))
-                return found == CFI_MISSING ? UNWIND_NO_MODULE : UNWIND_NO_INFO;
+    bool interrupted = registers->interrupted;
+    uintptr_t address = registers->pc - !interrupted, sp = registers->value[REGISTER_SP];
+    enum cfi_status found = lookup_rule(lookup, address);
+    if (found == CFI_MISSING || (found == CFI_OK && lookup->found.rule.kind == RULE_MISSING))
+        if (!guess_is_plausible(&scratch->guess, registers))
+            return found == CFI_MISSING ? UNWIND_NO_MODULE : UNWIND_NO_INFO;
 
-        uint32_t module = found == CFI_MISSING ? 0 : lookup->range.module->info.id;
-        *frame = (struct native_frame){address, sp, sp, module, UINT32_MAX};
-        *count = (size_t)(frame - out) + 1;
-        enum unwind_stop stop = step(scratch, memory, found, frame);
-        if (stop != KEEP_WALKING)
-            return stop;
+    struct native_frame *frame = (*next)++;
+    uint32_t module = found == CFI_MISSING ? 0 : lookup->place->id;
+    *frame = (struct native_frame){address, sp, sp, module, UINT32_MAX};
+    enum unwind_stop stop = step(scratch, memory, found, frame);
+    if (stop != KEEP_WALKING || registers->interrupted) /* a signal can come from any stack */
+        return stop;
+    uintptr_t cfa = registers->value[REGISTER_SP];
+    if (cfa < sp || (cfa == sp && !interrupted)) /* only a leaf can do without a frame */
+        return UNWIND_NO_PROGRESS;
+    frame->cfa = cfa;
+    return KEEP_WALKING;
+}
 
-        /* Only an interrupted function can be without a frame, and only a signal can have come
-         * from another stack. */
-        if (registers->interrupted)
-            continue;
-        uintptr_t cfa = registers->value[REGISTER_SP];
-        if (cfa < sp || (cfa == sp && !interrupted))
-            return UNWIND_NO_PROGRESS;
-        frame->cfa = cfa;
+/* All that most frames need. */
+struct plain_registers {
+    uintptr_t pc, sp, fp;
+};
+
+/* Nearly all of a warm walk is spent here: callers in one module with cached, plain rules, on the
+ * proven stack below `top`. Apart and without calls, its state stays in the processor's registers.
+ */
+__attribute__((noinline)) static struct native_frame *
+take_plain_run(struct plain_registers *registers, const struct place *place, uintptr_t top,
+               struct native_frame *frame, const struct native_frame *end) {
+    uintptr_t pc = registers->pc, sp = registers->sp, fp = registers->fp;
+    for (; frame < end && place_holds(place, pc - 1); frame++) {
+        uint32_t offset = (uint32_t)(pc - 1 - place->base);
+        union cached_rule cached;
+        const struct rule *rule = &cached.rule;
+        if (!rule_cache_get(pc - 1, place->key, offset, &cached, RULE_CACHE_PLAIN_WORDS) ||
+            rule->kind != RULE_PLAIN)
+            break;
+        uintptr_t base = rule->cfa_register == REGISTER_SP ? sp : fp;
+        uintptr_t cfa = base + (uintptr_t)rule->cfa_offset;
+        if (base < sp || base > top || cfa > top)
+            break;
+        *frame = (struct native_frame){pc - 1, sp, cfa, place->id, offset - cached.function};
+        pc = arch_strip_signature(word_at(cfa + (uintptr_t)rule->return_offset * sizeof pc));
+        if (rule->fp_offset)
+            fp = word_at(cfa + (uintptr_t)rule->fp_offset * sizeof fp);
+        sp = cfa;
     }
-    return UNWIND_DEPTH;
+    *registers = (struct plain_registers){pc, sp, fp};
+    return frame;
+}
+
+/* Takes as many plain frames as it can, and loses track of the other registers if there are any. */
+static struct native_frame *take_plain_frames(struct unwind_scratch *scratch, struct memory *memory,
+                                              struct native_frame *first,
+                                              const struct native_frame *end) {
+    struct registers *registers = &scratch->registers;
+    struct lookup *lookup = &scratch->lookup;
+    struct plain_registers plain = {.pc = registers->pc, .sp = registers->value[REGISTER_SP]};
+    if (registers->interrupted || !(registers->known >> REGISTER_SP & 1) ||
+        !memory_is_direct(memory, plain.sp, 1) ||
+        registers_get(registers, memory, REGISTER_FP, &plain.fp) != CFI_OK)
+        return first;
+    struct native_frame *frame = first;
+    do
+        frame = take_plain_run(&plain, lookup->place, memory->direct_end, frame, end);
+    while (!place_holds(lookup->place, plain.pc - 1) && lookup_module(lookup, plain.pc - 1));
+    if (frame != first) {
+        registers->known = 0;
+        registers_set(registers, REGISTER_SP, plain.sp);
+        registers_set(registers, REGISTER_FP, plain.fp);
+        registers->pc = plain.pc;
+    }
+    return frame;
+}
+
+static size_t walk(struct unwind_scratch *scratch, struct memory *memory, bool all_registers,
+                   struct native_frame *out, size_t capacity, enum unwind_stop *stop) {
+    struct native_frame *next = out, *end = out + capacity;
+    scratch->registers = scratch->first;
+    *stop = KEEP_WALKING;
+    while (*stop == KEEP_WALKING) {
+        if (!all_registers)
+            next = take_plain_frames(scratch, memory, next, end);
+        *stop = next == end ? UNWIND_DEPTH : take_frame(scratch, memory, &next);
+    }
+    return (size_t)(next - out);
 }
 
 static size_t unwind(struct unwind_scratch *scratch, struct memory *memory,
                      struct native_frame *out, size_t capacity, enum unwind_stop *stop) {
-    size_t count = 0;
-    scratch->registers.interrupted = true;
-    scratch->registers.in_memory = 0;
+    scratch->first.interrupted = true;
+    scratch->first.in_memory = 0;
     lookup_begin(&scratch->lookup);
     guess_begin(&scratch->guess);
-    *stop = walk(scratch, memory, out, capacity, &count);
+    size_t count = walk(scratch, memory, false, out, capacity, stop);
+    if (*stop == UNWIND_BAD_INFO && !memory->foreign) /* it may need a register that we dropped */
+        count = walk(scratch, memory, true, out, capacity, stop);
     lookup_end(&scratch->lookup);
     return count;
 }
@@ -118,18 +183,19 @@ static size_t unwind(struct unwind_scratch *scratch, struct memory *memory,
 size_t unwind_from_context(struct unwind_scratch *scratch, struct memory *memory,
                            const void *ucontext, struct native_frame *out, size_t capacity,
                            enum unwind_stop *stop) {
-    struct registers *registers = &scratch->registers;
+    struct registers *registers = &scratch->first;
+#pragma GCC unroll 32
     for (unsigned number = 0; number < REGISTERS; number++)
-        registers->value[number] = context_word(ucontext, arch_context_offset(number));
+        registers->value[number] = word_at((uintptr_t)ucontext + arch_context_offset(number));
     registers->known = ALL_REGISTERS;
-    registers->pc = context_word(ucontext, arch_context_pc_offset());
+    registers->pc = word_at((uintptr_t)ucontext + arch_context_pc_offset());
     return unwind(scratch, memory, out, capacity, stop);
 }
 
 size_t unwind_from_syscall(struct unwind_scratch *scratch, struct memory *memory, uintptr_t pc,
                            uintptr_t sp, struct native_frame *out, size_t capacity,
                            enum unwind_stop *stop) {
-    struct registers *registers = &scratch->registers;
+    struct registers *registers = &scratch->first;
     registers->value[REGISTER_SP] = sp;
     registers->known = 1u << REGISTER_SP;
     registers->pc = pc;

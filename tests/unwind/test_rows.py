@@ -58,7 +58,8 @@ def check_every_row(toolchain, path, *command):
         if ours != (theirs := f"{start:x} {end:x} {row}")
     ]
     assert wrong[:5] == []
-    assert sum(kind == "cached" for kind, _ in found) > 0.99 * len(rows)
+    ordinary = re.compile(r"\w+ \w+ \d+\+\d+( \d+=c-\d+)* (16|30)=c-\d+")
+    assert [row for kind, row in found if kind == "slow" and ordinary.fullmatch(row)] == []
 
 
 def mapped(pattern):

@@ -28,6 +28,8 @@ def test_a_register_is_recovered_for_the_caller_that_needs_it(step):
     assert outcomes(step(name), "sampler_step") == {
         ("root", name, "sampler_step"),
         ("root", "clobberer", name, "sampler_step"),
+        ("root", "to_spinner", name, "sampler_step"),
+        ("root", "spinner", "to_spinner", name, "sampler_step"),
     }
 
 

@@ -9,8 +9,9 @@ PLAIN = ("leaf", "many_arguments", "realigned", "large_frame", "plain")
 GLIBC = pytest.mark.parametrize("toolchain", ["gcc", "aarch64"], indirect=True)
 
 
-def test_every_instruction_of_a_chain_has_the_right_callers(gcc):
-    samples = [s for s in gcc.calls("plain", "step") if "plain" in s.names]
+@pytest.mark.parametrize("flags", [[], ["-fno-omit-frame-pointer"]], ids=["bare", "frame pointers"])
+def test_every_instruction_of_a_chain_has_the_right_callers(gcc, flags):
+    samples = [s for s in gcc.calls("plain", "step", flags=flags) if s.names[0] in PLAIN]
     assert outcomes(samples, "plain") == {("root", *PLAIN[i:]) for i in range(len(PLAIN))}
 
 

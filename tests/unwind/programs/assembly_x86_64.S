@@ -84,6 +84,7 @@ function cfa_in_callee_saved_register
     .cfi_escape 0x2e, 16 /* GNU_args_size */
     sub $16, %rsp
     call .Lclobberer
+    call .Lto_spinner
     mov %r13, %rsp
     .cfi_def_cfa_register %rsp
     pop %r13
@@ -92,6 +93,9 @@ function cfa_in_callee_saved_register
     ret
     .cfi_endproc
 end cfa_in_callee_saved_register
+
+.Lto_spinner:
+caller to_spinner, spinner
 
 function clobberer
 .Lclobberer:

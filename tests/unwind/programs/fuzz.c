@@ -82,7 +82,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
         .data = memcpy(malloc(size), data, size),
         .size = size,
     };
-    module.info.id++;
+    snapshot.version = ++module.info.id;
     module.info.start = range.start = base;
     module.info.end = range.end = base + SIZE;
     module.eh_frame_hdr = layout.kind % 3 == 0 ? address : 0;

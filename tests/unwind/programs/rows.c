@@ -21,12 +21,16 @@ static void compare_rule_and_row(void) {
     struct registers by_rule = {.known = ALL_REGISTERS}, by_row;
     for (unsigned number = 0; number < REGISTERS; number++)
         by_rule.value[number] = somewhere_in_the_stack(number + 1);
+    by_rule.value[REGISTER_SP] = somewhere_in_the_stack(0);
     by_row = by_rule;
     memory_begin(&memory, (uintptr_t)stack, (uintptr_t)(stack + WORDS), false);
     memory.syscalls_left = 0;
     assert(rule_apply(&lookup.found.rule, &by_rule, &memory) ==
            rule_apply_row(&lookup.machine.row, &lookup.tables, &space, &by_row, &memory));
     assert(by_rule.pc == by_row.pc);
+    uintptr_t cfa = by_rule.value[REGISTER_SP], fp = somewhere_in_the_stack(REGISTER_FP + 1);
+    if (lookup.found.rule.saved_base == REGISTER_FP && fp >= cfa)
+        return; /* the rule knows better than GCC that these registers are restored */
     for (uint32_t left = CALLEE_SAVED | 1u << REGISTER_SP; left; left &= left - 1) {
         uintptr_t a = 0, b = 0;
         registers_get(&by_rule, &memory, __builtin_ctz(left), &a);
@@ -61,7 +65,7 @@ __attribute__((visibility("default"))) void print_rows(const char *name) {
         assert(lookup_row(&lookup, module->bias + address) == CFI_OK);
         enum rule_kind kind = lookup.found.rule.kind;
         assert(kind != RULE_MISSING && kind != RULE_MALFORMED);
-        if (kind == RULE_STEP)
+        if (rule_can_apply(&lookup.found.rule))
             compare_rule_and_row();
         printf("%s %lx %lx ", kind == RULE_ROW ? "slow" : "cached",
                lookup.machine.start - module->bias, lookup.machine.end - module->bias);

@@ -8,12 +8,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { SAMPLES = 20000, DEPTH = 128, WALKS = 16, TRAP_FLAG = 0x100 };
+enum { SAMPLES = 20000, DEPTH = 128, WALKS = 16, MAIN_STACK = 1 << 20, TRAP_FLAG = 0x100 };
 
 static struct sample {
     atomic_size_t count;
@@ -26,6 +27,7 @@ static struct {
 } walks[WALKS];
 static atomic_int taken;
 static atomic_bool stopped;
+static uintptr_t main_stack_top;
 
 static void take_sample(int signal, siginfo_t *info, void *context) {
     (void)signal, (void)info;
@@ -36,7 +38,9 @@ static void take_sample(int signal, siginfo_t *info, void *context) {
         walk = (walk + 1) % WALKS;
     struct sample *sample = &samples[index];
     struct memory memory;
-    memory_begin(&memory, 0, 0, false);
+    uintptr_t sp = unwind_context_sp(context);
+    bool proven = index % 2 && main_stack_top - sp < MAIN_STACK; /* both ways get their turn */
+    memory_begin(&memory, proven ? sp : 0, proven ? main_stack_top : 0, false);
     sample->count = unwind_from_context(walks[walk].scratch, &memory, context, sample->frames,
                                         DEPTH, &sample->stop);
     walks[walk].busy = false;
@@ -46,6 +50,7 @@ static void take_sample(int signal, siginfo_t *info, void *context) {
 void sampler_init(void) {
     bool can_read = memory_init();
     assert(can_read);
+    main_stack_top = getauxval(AT_RANDOM);
     modules_refresh();
     samples = calloc(SAMPLES, sizeof *samples);
     for (int i = 0; i < WALKS; i++)
