@@ -1,5 +1,6 @@
 """What many tests need: outside tools, child processes and small compiled libraries."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -69,3 +70,35 @@ def shared_library(output, source, *flags, compiler="gcc"):
     common = ["-shared", "-fPIC", "-O2", "-fomit-frame-pointer"]
     run(tool(compiler), *common, source, "-o", output, *flags)
     return Path(output)
+
+
+PRELUDE = """
+import json, os, sys, threading, time
+import selfprof
+
+def burn(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        for _ in range(20_000):
+            pass
+"""
+
+
+def run_program(directory, source, *arguments, **options):
+    """Run `source` after PRELUDE. Returns the JSON on its last line of output, if it has any."""
+    result = run_python(directory, PRELUDE + textwrap.dedent(source), *arguments, **options)
+    return json.loads(result.stdout.splitlines()[-1]) if result.stdout else None
+
+
+def names(sample):
+    """Root first."""
+    return [frame.name for frame in reversed(sample.frames)]
+
+
+def seconds_in(profile, name):
+    return sum(sample.cpu_ns for sample in profile.samples() if name in names(sample)) / 1e9
+
+
+def chance_error(seconds, hz):
+    """How far sampling may miss a true time: four standard deviations of its count, and 2 more."""
+    return (4 * (seconds * hz) ** 0.5 + 2) / hz

@@ -1,0 +1,114 @@
+"""Profiles against CPU clocks."""
+
+import os
+
+import pytest
+from support import chance_error, names, run_program, seconds_in
+
+import selfprof
+
+PHASES = """
+import hashlib
+hz, clock = int(sys.argv[1]), sys.argv[2]
+block = bytes(1 << 22)
+
+def python(seconds):
+    burn(seconds)
+
+def without_gil(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        hashlib.sha256(block).digest()
+
+def system_calls(seconds):
+    end, buffer = time.thread_time() + seconds, bytearray(1 << 16)
+    with open("/dev/urandom", "rb", buffering=0) as source:
+        while time.thread_time() < end:
+            source.readinto(buffer)
+
+with selfprof.profile():  # imports what it needs, from where another user may not look
+    pass
+user = os.geteuid()
+os.seteuid(user or 65534)
+selfprof.start(hz=hz, clock=clock)
+began, truth = time.process_time(), {}
+for phase in (python, without_gil, system_calls):
+    before = time.thread_time()
+    phase(0.6)
+    truth[phase.__name__] = time.thread_time() - before
+os.seteuid(user)
+total, stats = time.process_time() - began, selfprof.stats()
+selfprof.stop().write("out.pb.gz")
+print(json.dumps({"truth": truth, "total": total, "stats": stats}))
+"""
+
+
+@pytest.mark.parametrize(
+    ("hz", "clock", "used"),
+    [(100, "auto", "timer"), (1000, "perf", "perf"), (1000, "timer", "timer")],
+)
+def test_each_kind_of_work_gets_its_cpu_time_without_privileges(tmp_path, hz, clock, used):
+    found = run_program(tmp_path, PHASES, hz, clock)
+    profile = selfprof.load(tmp_path / "out.pb.gz")
+    assert found["stats"]["clock"] == used
+    for phase, truth in found["truth"].items():
+        # The kernel's tick limits how finely system time is seen, and it may be as slow as 100 Hz.
+        rate = hz if used == "perf" and phase != "system_calls" else 100
+        assert (
+            abs(seconds_in(profile, f"__main__.{phase}") - truth) <= chance_error(truth, rate) / 2
+        )
+    assert profile.cpu_ns / 1e9 == pytest.approx(found["total"], rel=0.02)
+    if used == "perf":
+        count = sum(it.count for it in profile.samples() if "__main__.python" in names(it))
+        expected = found["truth"]["python"] * hz
+        assert abs(count - expected) <= 4 * expected**0.5
+
+
+def test_a_thread_without_the_gil_keeps_its_own_callers(tmp_path):
+    source = """
+    import hashlib
+    def hashing():
+        block, end = bytes(1 << 24), time.thread_time() + 0.5
+        while time.thread_time() < end:
+            hashlib.sha256(block).digest()
+        truth["hasher"] = time.thread_time()
+    def looping():
+        burn(0.5)
+        truth["looper"] = time.thread_time()
+    truth = {}
+    with selfprof.profile("out.pb.gz", hz=1000):
+        threads = [threading.Thread(target=hashing, name="hasher"),
+                   threading.Thread(target=looping, name="looper")]
+        [it.start() for it in threads], [it.join() for it in threads]
+    print(json.dumps(truth))
+    """
+    truth = run_program(tmp_path, source)
+    profile = selfprof.load(tmp_path / "out.pb.gz")
+    for thread, own, other in (("hasher", "hashing", "looping"), ("looper", "looping", "hashing")):
+        part = profile.filter(labels={"thread": thread})
+        assert seconds_in(part, f"__main__.{other}") == 0
+        error = seconds_in(part, f"__main__.{own}") - truth[thread]
+        assert abs(error) <= chance_error(truth[thread], 1000)
+
+
+@pytest.mark.parametrize("hz", [100, 1000])
+def test_time_with_the_signal_blocked_is_unsampled_and_not_blamed_on_the_unblocking(tmp_path, hz):
+    source = """
+    import signal
+    def unblock():
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGPROF])
+    with selfprof.profile("out.pb.gz", hz=int(sys.argv[1])):
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPROF])
+        burn(0.4)
+        unblock()
+    """
+    run_program(tmp_path, source, hz)
+    profile = selfprof.load(tmp_path / "out.pb.gz")
+    assert seconds_in(profile, "__main__.unblock") <= 0.02
+    assert seconds_in(profile, "[unsampled]") >= 0.4 - 0.02
+
+
+def test_every_sample_names_its_process(tmp_path):
+    pid = run_program(tmp_path, "selfprof.start('out.pb.gz'); burn(0.1); print(os.getpid())")
+    assert pid != os.getpid()
+    assert {it.labels["pid"] for it in selfprof.load(tmp_path / "out.pb.gz").samples()} == {pid}
