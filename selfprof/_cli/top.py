@@ -42,13 +42,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if not spool.is_spool(arguments.spool):
+    is_live = not arguments.once and terminal.is_capable(sys.stdout)
+    # A program that has just been started may not have made its spool yet.
+    is_awaited = is_live and not os.path.exists(arguments.spool)
+    if not is_awaited and not spool.is_spool(arguments.spool):
         os.stat(arguments.spool)  # has the better message, if there is no such file
         raise FormatError(
             f"{arguments.spool} is not a spool; `selfprof run -o NAME.spool` writes one"
         )
     recent = _Recent(arguments)
-    if not arguments.once and terminal.is_capable(sys.stdout):
+    if is_live:
         _watch(recent, arguments)
         return 0
     recent.read(follow=False)
@@ -76,6 +79,8 @@ class _Recent:
             self.parts = (*self._still_wanted(data), data)
 
     def follow(self) -> None:
+        while not os.path.exists(self._path):
+            time.sleep(_POLL_SECONDS)
         try:
             self.read(follow=True)
         except Exception as error:  # the drawing thread raises it, once the terminal is restored
@@ -91,7 +96,7 @@ class _Recent:
     def state(self) -> list[str]:
         end_ns = max(map(_end_ns, self.parts), default=0)
         if not end_ns:
-            return ["waiting for samples"]
+            return [f"waiting for {'samples' if os.path.exists(self._path) else self._path}"]
         age = time.time() - end_ns / 1e9
         stale = f"nothing new for {age:,.0f} s: the program has ended, or cannot write"
         return [stale] if age > _STALE_SECONDS else []

@@ -1,3 +1,4 @@
+import os
 import re
 import signal
 import termios
@@ -46,8 +47,9 @@ def test_in_a_pipe_it_prints_the_last_seconds_once(cli):
 
 
 def test_it_follows_the_spool_and_forgets_what_is_old(program):
-    program.spend("early")
-    with Terminal("top", program.path, "--window=2") as terminal:
+    with Terminal("top", program.path, "--window=2", columns=300) as terminal:
+        terminal.wait_until(lambda: f"waiting for {program.path}" in screen(terminal))
+        program.spend("early")
         terminal.wait_until(lambda: "app.early" in screen(terminal))
         program.spend("late", "\x1b[2Jlast")
         terminal.wait_until(lambda: r"app.\x1b[2Jlast" in screen(terminal))
@@ -83,6 +85,17 @@ def test_a_signal_gives_the_terminal_back(program, number):
         assert terminal.finish() == 128 + number
         assert terminal.text.endswith(LEAVE_SCREEN)
         assert termios.tcgetattr(terminal.slave) == terminal.modes
+
+
+def test_suspending_gives_the_terminal_back_and_resuming_redraws(program):
+    program.spend("work")
+    with Terminal("top", program.path) as terminal:
+        terminal.wait_until(lambda: "app.work" in screen(terminal))
+        terminal.process.send_signal(signal.SIGTSTP)
+        terminal.wait_until(lambda: os.waitpid(terminal.process.pid, os.WUNTRACED | os.WNOHANG)[0])
+        assert termios.tcgetattr(terminal.slave) == terminal.modes
+        terminal.process.send_signal(signal.SIGCONT)
+        terminal.wait_until(lambda: "app.work" in terminal.text.partition(LEAVE_SCREEN)[2])
 
 
 def test_damage_is_reported_after_the_terminal_is_given_back(program):

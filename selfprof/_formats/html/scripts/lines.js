@@ -76,6 +76,7 @@ function lineRows(selection, whole, costs, texts) {
     }
   }
   const sorted = [...numbers].sort((a, b) => a - b);
+  while (!costs.has(sorted.at(-1)) && !texts[sorted.at(-1)]) sorted.pop();
   const indents = sorted.map((line) => (texts[line] ?? "").search(/\S/)).filter((it) => it >= 0);
   const indent = Math.min(...indents);
   const figure = (value) => element("td", "", value ? amount(value, selection.measure) : "");
@@ -83,14 +84,18 @@ function lineRows(selection, whole, costs, texts) {
     const cost = costs.get(line);
     const share = cost ? shareCell(cost.total, whole) : element("td", "");
     const row = element("tr", cost ? "" : "muted", figure(cost?.own), figure(cost?.total), share);
-    row.append(
-      element("td", "muted", line),
-      element("td", "code", (texts[line] ?? "").slice(indent)),
-    );
+    row.append(element("td", "muted", line), codeCell((texts[line] ?? "").slice(indent)));
     row.cost = cost?.total;
     const followsGap = index > 0 && line in texts && sorted[index - 1] < line - 1;
     return followsGap ? [noteRow("⋯", "muted"), row] : [row];
   });
+}
+
+// The indentation is padding, so that a line that wraps keeps it.
+function codeCell(text) {
+  const cell = element("td", "code", text.trimStart());
+  cell.style.setProperty("--indent", `${Math.min(text.length - text.trimStart().length, 32)}ch`);
+  return cell;
 }
 
 function noteRow(text, className) {
