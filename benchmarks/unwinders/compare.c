@@ -11,7 +11,10 @@
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { DEPTH = 1024, WALKS = 200 };
+enum {
+    DEPTH = 1024,
+    WALKS = 200
+};
 
 static struct unwind_scratch *scratch;
 static int (*libgcc_backtrace)(int (*)(void *, void *), void *);

@@ -70,7 +70,7 @@ def under_callbacks(action):
         lambda inner: sorted([0], key=lambda _: inner()),
         lambda inner: re.sub("a", lambda _: inner() and "", "a"),
         lambda inner: json.loads("{}", object_hook=lambda _: inner()),
-        lambda inner: list(map(lambda _: inner(), [0])),
+        lambda inner: functools.reduce(lambda *_: inner(), [0, 0]),
     ]
     for layer in layers:
         action = functools.partial(layer, action)

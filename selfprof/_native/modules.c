@@ -278,15 +278,18 @@ static void take_mapping(struct module_info *info, const char *line) {
 
 static void consult_maps(const struct snapshot *snapshot, uint32_t first_new_id) {
     FILE *maps = NULL;
-    char *line = NULL;
+    char buffer[4096], *line = NULL;
     size_t line_capacity = 0;
     uintptr_t start = 0, end = 0;
     for (size_t i = 0; i < snapshot->count; i++) {
         struct module_info *info = &snapshot->ranges[i].module->info;
         if (!needs_maps(info, first_new_id) || info->start != snapshot->ranges[i].start)
             continue;
-        if (!maps && !(maps = fopen("/proc/thread-self/maps", "re")))
-            return;
+        if (!maps) {
+            if (!(maps = fopen("/proc/thread-self/maps", "re")))
+                return;
+            setvbuf(maps, buffer, _IOFBF, sizeof buffer);
+        }
         while (end <= info->start && getline(&line, &line_capacity, maps) > 0) {
             char *dash;
             start = strtoull(line, &dash, 16);

@@ -5,6 +5,7 @@ enum {
     MAX_FRAME = 16384,       /* every word of a guessed frame is looked at */
     MAX_FOREIGN_FRAME = 128, /* and in another thread's stack, each is a system call */
     MAX_RECORD_DISTANCE = 65536,
+    MAX_BARE_LEAF = 4096,
 };
 
 void guess_begin(struct guess *guess) {
@@ -110,38 +111,53 @@ static uintptr_t first_return_slot(struct guess *guess, struct lookup *lookup,
     return record;
 }
 
+/* Compilers make no record in a small leaf. Whether the call before `link` entered such a leaf,
+ * judged by the order of addresses: pc lies just after its target, and cannot be in `maker`. */
+static bool entered_bare_leaf(struct guess *guess, struct lookup *lookup, uintptr_t pc,
+                              uintptr_t link, uintptr_t maker) {
+    uintptr_t leaf;
+    return maker && link > maker && module_at(lookup, link - 1) == module_at(lookup, maker) &&
+           arch_follows_call(&guess->code, link, &leaf) && pc - leaf < MAX_BARE_LEAF &&
+           (maker < leaf || maker > pc) && !has_fde(lookup, leaf);
+}
+
 static bool by_frame_pointer(struct guess *guess, struct lookup *lookup,
                              struct registers *registers, struct memory *memory) {
-    uintptr_t sp = registers->value[REGISTER_SP], record, saved_fp, pc, link, target;
+    uintptr_t sp = registers->value[REGISTER_SP], record, saved_fp, pc, link, maker, ignored;
     if (registers_get(registers, memory, REGISTER_FP, &record) != CFI_OK || record % WORD ||
         record - sp > (memory->foreign ? MAX_FOREIGN_FRAME : MAX_FRAME) ||
         !memory_read_word(memory, record, &saved_fp) ||
         !memory_read_word(memory, record + WORD, &pc))
         return false;
     pc = arch_strip_signature(pc);
+    if (!arch_follows_call(&guess->code, pc, &maker))
+        return false;
 
-    /* A leaf without a record leaves no trace on the stack: its caller is in the link register. */
+    /* With a link register, a leaf without a record leaves no trace on the stack. */
     if (HAS_LINK_REGISTER && registers_get(registers, memory, REGISTER_RETURN, &link) == CFI_OK &&
         (link = arch_strip_signature(link)) != pc && module_at(lookup, link - 1)) {
-        if (!has_fde(lookup, link - 1) || !arch_follows_call(&guess->code, link, &target))
+        if (has_fde(lookup, link - 1)
+                ? !arch_follows_call(&guess->code, link, &ignored)
+                : !entered_bare_leaf(guess, lookup, registers->pc, link, maker))
             return false;
         step(registers, link, sp, record);
         return true;
     }
-    if (!arch_follows_call(&guess->code, pc, &target))
-        return false;
-    uintptr_t slot = first_return_slot(guess, lookup, memory, registers, record, target);
+    uintptr_t slot = first_return_slot(guess, lookup, memory, registers, record, maker);
     if (slot == record) {
         step(registers, pc, record + 2 * WORD, saved_fp);
         return true;
     }
-    /* The record is our direct caller's, as under CPython's JIT from 3.15. */
-    if (!slot || !target || !memory_read_word(memory, slot, &pc))
+
+    /* The record may be our direct caller's, as it is under CPython's JIT from 3.15. */
+    if (!slot || !maker || !memory_read_word(memory, slot, &link))
         return false;
-    pc = arch_strip_signature(pc);
-    if (function_with_record(lookup, pc - 1) != target)
+    link = arch_strip_signature(link);
+    if (function_with_record(lookup, link - 1) != maker &&
+        !(!HAS_LINK_REGISTER && registers->interrupted && slot == sp &&
+          entered_bare_leaf(guess, lookup, registers->pc, link, maker)))
         return false;
-    step(registers, pc, slot + WORD, record);
+    step(registers, link, slot + WORD, record);
     return true;
 }
 

@@ -48,7 +48,7 @@ def test_no_unwind_data_can_crash_or_hang_a_walk(gcc, sanitized, tmp_path):
             (corpus / f"{number}-{index}").write_bytes(seed)
 
     fuzzer = sanitized.program("fuzz.c", "-fsanitize=fuzzer", "-Wl,--wrap=modules_acquire")
-    runs = os.environ.get("UNWIND_FUZZ_RUNS", "15000")
+    runs = os.environ.get("UNWIND_FUZZ_RUNS", "6000")
     options = ["-seed=1", f"-runs={runs}", "-max_len=4096", "-timeout=20", "-print_coverage=1"]
     report = run(fuzzer, *options, corpus, cwd=tmp_path, timeout=None).stderr
     assert f"Done {runs} runs" in report

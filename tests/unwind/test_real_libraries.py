@@ -46,3 +46,16 @@ def test_perf_trampolines_are_crossed(sample):
     samples = sample("count", "-Xperf")
     assert_nearly_all_reach_the_root(samples)
     assert max(sum(not frame.library for frame in s.frames) for s in samples) >= 7
+
+
+def test_greenlets_that_overwrite_the_stack_do_no_harm(sample):
+    package("gevent")
+    samples = sample("switch")
+    assert sum(any("inner_bootstrap" in name for name in s.names) for s in samples) > 300
+
+
+def test_jit_code_is_crossed_or_marked(sample):
+    samples = sample("count", PYTHON_JIT="1")
+    if sys.version_info[:2] in [(3, 13), (3, 14)]:  # their JIT code computes with rbp
+        samples = [s for s in samples if s.stop != "no module" or s.frames[-1].library]
+    assert_nearly_all_reach_the_root(samples)

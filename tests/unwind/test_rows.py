@@ -1,4 +1,4 @@
-"""The CFI interpreter against an independent one."""
+"""The CFI interpreter against an independent one, and the cache of its results."""
 
 import re
 import sys
@@ -78,3 +78,8 @@ def test_every_row_agrees_with_readelf(gcc, name):
 
 def test_every_row_of_aarch64_libc_agrees_with_readelf(aarch64):
     check_every_row(aarch64, aarch64.libc, aarch64.program("rows.c"), "libc.so")
+
+
+def test_the_cache_never_gives_half_of_a_rule(gcc):
+    hits = int(gcc.run(gcc.program("cache.c")))
+    assert hits > 100_000

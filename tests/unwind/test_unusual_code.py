@@ -97,9 +97,25 @@ def test_every_instruction_of_a_trampoline_reaches_the_root(gcc):
 
 
 @pytest.mark.parametrize("toolchain", ["gcc", "aarch64"], indirect=True)
-def test_a_library_with_frame_pointers_alone_gives_no_impossible_stack(toolchain, tmp_path):
+def test_a_library_with_frame_pointers_alone_is_unwound(toolchain, tmp_path):
     flags = ["-fno-asynchronous-unwind-tables", "-fno-unwind-tables", "-fno-omit-frame-pointer"]
     library = toolchain.compile(tmp_path / "bare.so", "-shared", *flags, "library.c")
     samples = toolchain.calls("outer", "timer", 200, flags=flags[2:], env={"LIBRARY": str(library)})
-    for sample in in_leaf(samples, "inner"):
-        assert sample.names[:4] == ["inner", "middle", "outer", "run"][: len(sample.names)]
+    chain = ("root", "inner", "middle", "outer", "run")
+    assert outcomes(in_leaf(samples, "inner"), "run") == {chain}
+
+
+@pytest.mark.parametrize("pointers", ["-fomit-frame-pointer", "-fno-omit-frame-pointer"])
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_no_instruction_of_code_without_data_gives_an_impossible_stack(
+    gcc, tmp_path, level, pointers
+):
+    flags = ["-fno-asynchronous-unwind-tables", level, pointers]
+    library = gcc.compile(tmp_path / "bare.so", "-shared", *flags, "library.c")
+    samples = gcc.calls(
+        "outer", "step", flags=["-fno-omit-frame-pointer"], env={"LIBRARY": str(library)}
+    )
+    stacks = outcomes([s for s in samples if s.frames[0].library == "bare.so"], "main")
+    assert {stack[1] for stack in stacks} == {"inner", "middle", "outer"}
+    for _, *names in stacks:
+        assert " ".join(names) in "inner middle outer sampler_step main"

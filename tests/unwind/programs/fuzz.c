@@ -9,7 +9,13 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
-enum { SIZE = 8192, GUARD = 1 << 16, STACK_WORDS = 512, DEPTH = 16, WALKS = 6 };
+enum {
+    SIZE = 8192,
+    GUARD = 1 << 16,
+    STACK_WORDS = 512,
+    DEPTH = 16,
+    WALKS = 6
+};
 
 struct layout {
     uint16_t kind;    /* 0: a search table, 1: .eh_frame alone, 2: .debug_frame */

@@ -13,8 +13,12 @@ __attribute__((noinline)) static void inner(long rounds) {
 }
 
 __attribute__((noinline, section("far"))) static void middle(long rounds) {
-    char padding[PADDING];
-    KEEP(padding);
+    /* A stale return address in here would rightly stop a walk by frame pointers. */
+    volatile long padding[PADDING / 8];
+    for (int i = 0; i < PADDING / 8; i++) {
+        padding[i] = 0;
+        KEEP(padding);
+    }
     inner(rounds);
     KEEP(padding);
 }

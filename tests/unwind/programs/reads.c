@@ -17,7 +17,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { SIZE = 1 << 17 };
+enum {
+    SIZE = 1 << 17
+};
 
 static char *good, *forbidden, *past_the_file;
 static char copy[SIZE];

@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { WORDS = 1 << 20 };
+enum {
+    WORDS = 1 << 20
+};
 
 static struct lookup lookup;
 static uintptr_t stack[WORDS];
@@ -41,9 +43,12 @@ static void compare_rule_and_row(void) {
 
 static void print_row(const struct cfi_row *row) {
     static const char *const formats[] = {
-        [CFI_SAME] = " %u=s",           [CFI_AT_OFFSET] = " %u=c%+ld",
-        [CFI_IS_OFFSET] = " %u=v%+ld",  [CFI_IN_REGISTER] = " %u=r%ld",
-        [CFI_AT_EXPRESSION] = " %u=exp", [CFI_IS_EXPRESSION] = " %u=vexp",
+        [CFI_SAME] = " %u=s",
+        [CFI_AT_OFFSET] = " %u=c%+ld",
+        [CFI_IS_OFFSET] = " %u=v%+ld",
+        [CFI_IN_REGISTER] = " %u=r%ld",
+        [CFI_AT_EXPRESSION] = " %u=exp",
+        [CFI_IS_EXPRESSION] = " %u=vexp",
     };
     printf(row->cfa_expression ? "exp" : "%lu%+ld", row->cfa_register, row->cfa_offset);
     for (unsigned number = 0; number < REGISTERS; number++)

@@ -14,7 +14,13 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-enum { SAMPLES = 20000, DEPTH = 128, WALKS = 16, MAIN_STACK = 1 << 20, TRAP_FLAG = 0x100 };
+enum {
+    SAMPLES = 20000,
+    DEPTH = 128,
+    WALKS = 16,
+    MAIN_STACK = 1 << 20,
+    TRAP_FLAG = 0x100
+};
 
 static struct sample {
     atomic_size_t count;

@@ -64,6 +64,15 @@ def count(depth=5):
     return count(depth - 1) if depth else sum([i * i for i in range(5000)])
 
 
+def switch():
+    def bounce(depth):
+        return sorted([0], key=lambda _: bounce(depth - 1) if depth else gevent.sleep(0) or 0)
+
+    import gevent
+
+    gevent.joinall([gevent.spawn(bounce, depth % 9) for depth in range(50)])
+
+
 def threads():
     large = np.ones((400, 400))
     large @ large
