@@ -15,13 +15,13 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parent.parent / "selfprof" / "_native"
-PARTS = ["arch_*", "cfi*", "eh_frame*", "expression", "memory", "modules", "rule*", "unwind"]
+PARTS = "arch_* cfi* eh_frame* expression memory modules rule* sandbox unwind"
 FLAGS = "-O2 -std=gnu11 -fvisibility=hidden -D_GNU_SOURCE -fno-stack-protector -shared -fPIC"
 UNWINDERS = ["selfprof", "libunwind, unw_backtrace", "libunwind, unw_step", "libgcc"]
 
 
 def build(directory):
-    sources = [path for part in PARTS for path in NATIVE.glob(f"{part}.c")]
+    sources = [path for part in PARTS.split() for path in NATIVE.glob(f"{part}.c")]
     output = directory / "compare.so"
     command = ["gcc", *FLAGS.split(), "-iquote", NATIVE, HERE / "compare.c", *sources]
     subprocess.run([*command, "-lunwind", "-o", output], check=True)

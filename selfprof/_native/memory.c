@@ -2,17 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#include "sandbox.h"
 
 enum {
     PAGE = 4096, /* divides every real page size, and fits in the smallest pipe */
@@ -99,46 +96,19 @@ bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, si
 
 /* Nothing below runs in signal context. */
 
-/* Zero without seccomp; otherwise a number that changes when a filter is added. */
-static int seccomp_state(void) {
-    FILE *status = fopen("/proc/thread-self/status", "re");
-    if (!status)
-        return 1;
-    int mode = 0, filters = 0;
-    for (char line[256]; fgets(line, sizeof line, status);) {
-        sscanf(line, "Seccomp: %d", &mode);
-        sscanf(line, "Seccomp_filters: %d", &filters);
-    }
-    fclose(status);
-    return mode + filters;
+static int try_readv(const void *source) {
+    char copy;
+    return (int)copy_by_readv((pid_t)syscall(SYS_getpid), (uintptr_t)source, &copy, 1);
 }
 
-/* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
- * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
-static bool child_survives_readv(void) {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
-    if (child == 0) {
-        char from = 0, to;
-        prctl(PR_SET_DUMPABLE, 0L, 0L, 0L, 0L); /* leave no core file */
-        _exit(copy_by_readv((pid_t)syscall(SYS_getpid), (uintptr_t)&from, &to, 1) != 1);
-    }
-    int status = -1;
-    if (child > 0)
-        waitpid(child, &status, __WALL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return status == 0;
-}
-
+/* The trial copies the process, so it is repeated only under a new filter. */
 static bool readv_is_safe_to_try(void) {
-    static int state_tried;
+    static int strictness_tried;
     static bool survived = true;
-    int state = seccomp_state();
-    if (survived && state > state_tried) {
-        survived = child_survives_readv();
-        state_tried = state;
+    int strictness = sandbox_strictness();
+    if (survived && strictness > strictness_tried) {
+        survived = sandbox_survives(try_readv, "");
+        strictness_tried = strictness;
     }
     return survived;
 }

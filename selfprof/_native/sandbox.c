@@ -9,22 +9,23 @@
 #include <unistd.h>
 
 /* Asking prctl could itself be forbidden. */
-static bool may_be_filtered(void) {
+int sandbox_strictness(void) {
     FILE *status = fopen("/proc/thread-self/status", "re");
     if (!status)
-        return true;
-    int mode = 0;
-    for (char line[256]; fgets(line, sizeof line, status);)
-        if (sscanf(line, "Seccomp: %d", &mode) == 1)
-            break;
+        return 1;
+    int mode = 0, filters = 0;
+    for (char line[256]; fgets(line, sizeof line, status);) {
+        sscanf(line, "Seccomp: %d", &mode);
+        sscanf(line, "Seccomp_filters: %d", &filters);
+    }
     fclose(status);
-    return mode != 0;
+    return mode + filters;
 }
 
 /* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
  * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
 bool sandbox_survives(int (*attempt)(const void *), const void *argument) {
-    if (!may_be_filtered())
+    if (sandbox_strictness() == 0)
         return true;
     sigset_t all, before;
     sigfillset(&all);

@@ -9,8 +9,8 @@ from support import ROOT, run, tool
 
 NATIVE = ROOT / "selfprof" / "_native"
 PROGRAMS = Path(__file__).parent / "programs"
-PARTS = ["arch_*", "cfi*", "eh_frame*", "expression", "memory", "modules", "rule*", "unwind"]
-SOURCES = sorted(path for part in PARTS for path in NATIVE.glob(f"{part}.c"))
+PARTS = "arch_* cfi* eh_frame* expression memory modules rule* sandbox unwind"
+SOURCES = sorted(path for part in PARTS.split() for path in NATIVE.glob(f"{part}.c"))
 FLAGS = [
     *["-O2", "-std=gnu11", "-fvisibility=hidden", "-D_GNU_SOURCE", "-fno-stack-protector"],
     *["-U_FORTIFY_SOURCE", "-Wall", "-Wextra", "-Werror", "-fPIC", "-fomit-frame-pointer"],
