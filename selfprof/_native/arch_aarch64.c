@@ -5,12 +5,16 @@
 #include <string.h>
 
 #define RET 0xd65f03c0u
-#define RETAA 0xd65f0bffu /* bit 10 chooses the other key */
-#define BR_X17 0xd61f0220u
+#define RETAA 0xd65f0bffu  /* bit 10 chooses the other key */
+#define BR_X16 0xd61f0200u /* ends a veneer, which the linker adds for a far call */
+#define BR_X17 0xd61f0220u /* ends a PLT stub */
 #define MOV_FP_SP 0x910003fdu
+#define CLEAR_FP 0xd280001du
+#define CLEAR_LR 0xd280001eu
 
 enum {
-    MAX_EXIT_INSTRUCTIONS = 16
+    MAX_EXIT_INSTRUCTIONS = 16,
+    MAX_ENTRY_INSTRUCTIONS = 24,
 };
 
 /* 0, which is no instruction, if it cannot be read. */
@@ -75,7 +79,7 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
     bool link_is_lost = false;
     for (int i = 0; i < MAX_EXIT_INSTRUCTIONS; i++, pc += 4) {
         uint32_t next = instruction_at(code, pc);
-        if (next == RET || next == BR_X17 || (next & ~0x400u) == RETAA)
+        if (next == RET || next == BR_X16 || next == BR_X17 || (next & ~0x400u) == RETAA)
             return !link_is_lost;
         if ((next & 0xffc07fff) == 0xa9807bfd) /* stp x29, x30, [sp, #-size]!: the first push */
             return !link_is_lost && row->cfa_offset == 0;
@@ -93,10 +97,29 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
     return false;
 }
 
-/* The link register and the frame pointer serve instead. */
+static bool is_branch(uint32_t instruction) { /* of any kind, or a system instruction */
+    return (instruction & 0x1c000000) == 0x14000000 && !is_hint(instruction);
+}
+
+/* Assembly kernels need nothing here: the link register and the frame pointer serve instead.
+ * But a program linked against an old glibc, as conda's Python is, has no FDE for _start. That
+ * begins by clearing both registers, and runs straight on to its first call. */
 uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
                            struct cfi_machine *machine) {
-    (void)code, (void)address, (void)lowest, (void)machine;
+    uintptr_t call = address - address % 4;
+    for (uintptr_t pc = call - 4; pc > lowest && call - pc <= 4 * MAX_ENTRY_INSTRUCTIONS; pc -= 4) {
+        uint32_t instruction = instruction_at(code, pc);
+        if (!instruction || is_branch(instruction))
+            break;
+        if (instruction == CLEAR_LR && instruction_at(code, pc - 4) == CLEAR_FP) {
+            memset(&machine->row, 0, sizeof machine->row);
+            machine->row.return_column = REGISTER_RETURN;
+            machine->row.columns[REGISTER_RETURN].how = CFI_UNDEFINED;
+            machine->start = pc + 4;
+            machine->end = call + 4;
+            return pc - 4;
+        }
+    }
     return 0;
 }
 
