@@ -55,8 +55,12 @@ def test_every_layout_gives_the_same_stacks(gcc, tmp_path, flags):
 def test_the_data_of_a_replacement_on_disk_is_never_used(gcc, tmp_path, flags):
     path = library(gcc, tmp_path / "library.so", *flags)
     replacement = library(gcc, tmp_path / "new.so", "-DPADDING=88", *flags)
+    original = path.read_bytes()
     env = {"LIBRARY": str(path), "REPLACEMENT": str(replacement)}
-    samples = in_leaf(gcc.calls("outer", "step twice", env=env), "inner")
+    output = gcc.run(gcc.calls_program(), "outer", "step twice", env=env)
+    assert path.read_bytes() != original
+    path.write_bytes(original)  # for the names
+    samples = in_leaf(parse(output), "inner")
     if flags:
         assert {frame.function_offset for s in samples for frame in s.frames[:2]} == {2**32 - 1}
     else:

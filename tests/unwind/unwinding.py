@@ -9,7 +9,7 @@ from support import ROOT, run, tool
 
 NATIVE = ROOT / "selfprof" / "_native"
 PROGRAMS = Path(__file__).parent / "programs"
-PARTS = "arch_* cfi* eh_frame* expression memory modules rule* sandbox unwind"
+PARTS = "arch_* cfi* eh_frame* expression memory modules* rule* sandbox unwind"
 SOURCES = sorted(path for part in PARTS.split() for path in NATIVE.glob(f"{part}.c"))
 FLAGS = [
     *["-O2", "-std=gnu11", "-fvisibility=hidden", "-D_GNU_SOURCE", "-fno-stack-protector"],
@@ -52,10 +52,12 @@ class Toolchain:
     def samples(self, *command, **options):
         return parse(self.run(*command, **options))
 
+    def calls_program(self, *flags):
+        return self.program("calls.c", "generated.c", "-rdynamic", "-Wl,-z,lazy", *flags)
+
     def calls(self, *arguments, flags=(), **options):
         """The samples of programs/calls.c."""
-        program = self.program("calls.c", "generated.c", "-rdynamic", "-Wl,-z,lazy", *flags)
-        return self.samples(program, *arguments, **options)
+        return self.samples(self.calls_program(*flags), *arguments, **options)
 
 
 @functools.cache
