@@ -102,12 +102,13 @@ static bool describe_frame(const struct frame *frame) {
     return out && put(out, &description, sizeof description);
 }
 
-static uint32_t id_of(struct frame frame) {
+static uint32_t id_of(struct frame frame, int64_t time_ns) {
     if (frame_kind(&frame) == SP_MARKER)
         return (uint32_t)frame.key;
     /* Its library may have been loaded just before the sample, and be known by now. */
     if (frame_kind(&frame) == SP_NATIVE && frame_module(&frame) == 0)
-        frame.tag = frame_tag(SP_NATIVE, frame_role(&frame), modules_find(frame.key));
+        frame.tag =
+            frame_tag(SP_NATIVE, frame_role(&frame), modules_find_as_of(frame.key, time_ns));
     size_t slot =
         hash_mix(hash_mix(0, frame.key), (uint64_t)frame.tag << 32 | frame.detail) % SLOTS;
     for (; slots[slot]; slot = (slot + 1) % SLOTS)
@@ -130,7 +131,7 @@ void digest_sample(const struct sample_record *record) {
     }
     const struct frame *stack = (const struct frame *)(record + 1);
     for (size_t i = 0; i < record->frame_count; i++)
-        out = put(out, &(uint32_t){id_of(stack[i])}, sizeof(uint32_t));
+        out = put(out, &(uint32_t){id_of(stack[i], record->time_ns)}, sizeof(uint32_t));
     put(out, stack + record->frame_count, record->label_size);
     *sample = (struct sp_sample){
         .time_ns = record->time_ns,
@@ -142,7 +143,7 @@ void digest_sample(const struct sample_record *record) {
         .stack_start = (uint32_t)start,
         .labels_start = (uint32_t)(start + stack_size),
         .labels_end = (uint32_t)filling.heap.size,
-        .holder_frame = record->holder.key ? id_of(record->holder) : 0,
+        .holder_frame = record->holder.key ? id_of(record->holder, record->time_ns) : 0,
         .holder_tid = record->holder_tid,
     };
 }

@@ -4,22 +4,18 @@
 #include "modules.h"
 
 #include "eh_frame_index.h"
-#include "memory.h"
+#include "modules_scan.h"
+#include "records.h"
 
 #include <inttypes.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 
 enum {
     SNAPSHOTS = 8,
     ACQUIRE_TRIES = 4,
     UNLOADED_KEPT = 4096,
-    MAX_HEADERS = 64,
-    MAX_CODE_SEGMENTS = 8,
-    MAX_NOTES = 16,
 };
 
 static struct snapshot snapshots[SNAPSHOTS], empty_snapshot;
@@ -75,163 +71,19 @@ void modules_want_index(struct module *module) {
     }
 }
 
-/* Nothing below runs in signal context. First, what the loader knows. */
+/* Nothing below runs in signal context. A module is seen, published, unloaded, then forgotten. */
 
-struct sighting {
-    struct module module; /* its path points into scan.names */
-    size_t segment_count;
-    struct code_range segments[MAX_CODE_SEGMENTS];
-};
-
-/* The callback runs under the loader's lock, where allocating could deadlock. If it runs out of
- * room it counts on, and the scan is repeated with more. */
-struct scan {
-    struct sighting *sightings;
-    char *names;
-    size_t count, capacity, names_size, names_capacity;
-    unsigned long long loads, unloads;
-    struct memory memory;
-    ElfW(Phdr) headers[MAX_HEADERS];
-};
+static uint32_t last_id, last_version;
+static unsigned long long published_loads, published_unloads;
+static int64_t no_unloads_from_ns, no_unloads_until_ns;
+static struct module *unloaded[UNLOADED_KEPT];
+static size_t unloaded_count;
 
 static uint64_t hash(uint64_t state, const void *data, size_t size) {
     for (size_t i = 0; i < size; i++)
         state = (state ^ ((const uint8_t *)data)[i]) * 0x100000001b3u;
     return state;
 }
-
-static bool take_fingerprint(struct scan *scan, struct module *module, const ElfW(Phdr) * segment,
-                             size_t offset, size_t size) {
-    struct fingerprint print = {
-        .address = module->info.bias + segment->p_vaddr + offset,
-        .file_offset = segment->p_offset + offset,
-        .size = size < sizeof print.bytes ? size : sizeof print.bytes,
-    };
-    if (!memory_read_checked(&scan->memory, print.address, print.bytes, print.size))
-        return false;
-    module->fingerprint = print;
-    return true;
-}
-
-static void read_build_id(struct scan *scan, struct module *module, const ElfW(Phdr) * segment) {
-    size_t padding = segment->p_align == 8 ? 7 : 3, offset = 0;
-    struct {
-        ElfW(Nhdr) header;
-        char name[4];
-    } note;
-    for (int i = 0; i < MAX_NOTES && offset + sizeof note <= segment->p_filesz; i++) {
-        uintptr_t address = module->info.bias + segment->p_vaddr + offset;
-        if (!memory_read_checked(&scan->memory, address, &note, sizeof note))
-            return;
-        offset = (offset + sizeof note.header + note.header.n_namesz + padding) & ~padding;
-        if (note.header.n_type == NT_GNU_BUILD_ID && memcmp(note.name, "GNU", 4) == 0 &&
-            note.header.n_descsz <= sizeof module->info.build_id &&
-            take_fingerprint(scan, module, segment, offset, note.header.n_descsz)) {
-            module->info.build_id_size = note.header.n_descsz;
-            memcpy(module->info.build_id, module->fingerprint.bytes, note.header.n_descsz);
-            return;
-        }
-        offset = (offset + note.header.n_descsz + padding) & ~padding;
-    }
-}
-
-static void add_code_segment(struct sighting *sighting, const ElfW(Phdr) * segment) {
-    struct module_info *info = &sighting->module.info;
-    uintptr_t start = info->bias + segment->p_vaddr, end = start + segment->p_memsz;
-    if (sighting->segment_count == 0) {
-        info->start = start;
-        info->file_offset = segment->p_offset;
-    }
-    info->end = end;
-    sighting->segments[sighting->segment_count++] = (struct code_range){start, end, NULL};
-}
-
-static void read_headers(struct scan *scan, struct sighting *sighting, size_t count) {
-    struct module *module = &sighting->module;
-    const ElfW(Phdr) *distinctive = NULL;
-    for (const ElfW(Phdr) *header = scan->headers; header < scan->headers + count; header++) {
-        if (header->p_type == PT_LOAD && header->p_flags & PF_X && header->p_memsz > 0 &&
-            sighting->segment_count < MAX_CODE_SEGMENTS)
-            add_code_segment(sighting, header);
-        if (header->p_type == PT_NOTE && module->info.build_id_size == 0)
-            read_build_id(scan, module, header);
-        if (header->p_type == PT_GNU_EH_FRAME && header->p_memsz > 0) {
-            module->eh_frame_hdr = module->info.bias + header->p_vaddr;
-            distinctive = header;
-        }
-        if (header->p_type == PT_LOAD && !(header->p_flags & PF_W) && !distinctive)
-            distinctive = header;
-    }
-    if (module->info.build_id_size == 0 && distinctive)
-        take_fingerprint(scan, module, distinctive, 0, distinctive->p_filesz);
-}
-
-static void describe_vdso(struct module *module, const ElfW(Ehdr) * image) {
-    module->info.path = "[vdso]";
-    module->info.image = (uintptr_t)image;
-    module->info.image_size = image->e_shoff + (size_t)image->e_shnum * image->e_shentsize;
-    module->permanent = true;
-}
-
-static int copy_module(struct dl_phdr_info *loaded, size_t size, void *data) {
-    (void)size;
-    struct scan *scan = data;
-    scan->loads = loaded->dlpi_adds;
-    scan->unloads = loaded->dlpi_subs;
-    const char *name = loaded->dlpi_name ? loaded->dlpi_name : "";
-    size_t index = scan->count++, name_offset = scan->names_size, name_size = strlen(name) + 1;
-    scan->names_size += name_size;
-    if (scan->count > scan->capacity || scan->names_size > scan->names_capacity)
-        return 0;
-
-    struct sighting *sighting = memset(&scan->sightings[index], 0, sizeof *sighting);
-    struct module *module = &sighting->module;
-    module->info.path = memcpy(scan->names + name_offset, name, name_size);
-    module->info.bias = loaded->dlpi_addr;
-    size_t count = loaded->dlpi_phnum < MAX_HEADERS ? loaded->dlpi_phnum : MAX_HEADERS;
-    uintptr_t headers = (uintptr_t)loaded->dlpi_phdr, vdso = getauxval(AT_SYSINFO_EHDR);
-    memory_begin(&scan->memory, 0, 0, false); /* a mapped file may have been cut short */
-    if (memory_read_checked(&scan->memory, headers, scan->headers, count * sizeof *scan->headers))
-        read_headers(scan, sighting, count);
-    if (vdso && headers == vdso + ((const ElfW(Ehdr) *)vdso)->e_phoff)
-        describe_vdso(module, (const ElfW(Ehdr) *)vdso);
-
-    /* The list is in load order, and the loader itself is among the program's own libraries. */
-    if (index == 0 || (module->info.bias && module->info.bias == getauxval(AT_BASE)))
-        for (size_t i = 0; i <= index; i++)
-            scan->sightings[i].module.permanent = true;
-    return 0;
-}
-
-static bool scan_modules(struct scan *scan) {
-    for (int try = 0; try < 4; try++) {
-        scan->capacity = scan->count + 64;
-        scan->names_capacity = scan->names_size + 8192;
-        scan->count = scan->names_size = 0;
-        free(scan->sightings);
-        scan->sightings = malloc(scan->capacity * sizeof *scan->sightings + scan->names_capacity);
-        if (!scan->sightings)
-            return false;
-        scan->names = (char *)(scan->sightings + scan->capacity);
-        dl_iterate_phdr(copy_module, scan);
-        if (scan->count <= scan->capacity && scan->names_size <= scan->names_capacity)
-            return true;
-    }
-    return false;
-}
-
-static int count_changes(struct dl_phdr_info *loaded, size_t size, void *changes) {
-    (void)size;
-    *(unsigned long long *)changes = loaded->dlpi_adds + loaded->dlpi_subs;
-    return 1;
-}
-
-/* Then the life of a module: seen, published, unloaded, and at last forgotten. */
-
-static uint32_t last_id, last_version;
-static unsigned long long published_loads, published_unloads;
-static struct module *unloaded[UNLOADED_KEPT];
-static size_t unloaded_count;
 
 static struct module *known_or_new(const struct module *seen) {
     uint64_t identity = hash(seen->info.end, seen->info.path, strlen(seen->info.path));
@@ -308,7 +160,7 @@ static int by_start(const void *left, const void *right) {
     return (a->start > b->start) - (a->start < b->start);
 }
 
-static void publish(struct snapshot *snapshot, const struct scan *scan) {
+static void publish(struct snapshot *snapshot, const struct scan *scan, int64_t began_ns) {
     size_t segments = 1;
     for (size_t i = 0; i < scan->count; i++)
         segments += scan->sightings[i].segment_count;
@@ -325,8 +177,11 @@ static void publish(struct snapshot *snapshot, const struct scan *scan) {
     }
     qsort(snapshot->ranges, snapshot->count, sizeof *snapshot->ranges, by_start);
     consult_maps(snapshot, first_new_id);
-    if (published_loads && scan->unloads != published_unloads)
+    if (published_loads && scan->unloads != published_unloads) {
         unloading_seen = true;
+        no_unloads_from_ns = clock_ns(CLOCK_MONOTONIC);
+    }
+    no_unloads_until_ns = began_ns;
     published_loads = scan->loads;
     published_unloads = scan->unloads;
     snapshot->version = ++last_version;
@@ -373,12 +228,12 @@ static void build_wanted_indexes(struct snapshot *snapshot) {
 
 void modules_refresh(void) {
     static struct scan scan; /* keeps the last sizes, so that one pass is usually enough */
-    unsigned long long changes = 0;
-    dl_iterate_phdr(count_changes, &changes);
+    int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
+    unsigned long long changes = modules_scan_changes();
     if (current == &empty_snapshot || changes != published_loads + published_unloads) {
         struct snapshot *spare = reclaim();
-        if (spare && scan_modules(&scan))
-            publish(spare, &scan);
+        if (spare && modules_scan(&scan))
+            publish(spare, &scan, began_ns);
         free(scan.sightings);
         scan.sightings = NULL;
         reclaim();
@@ -390,6 +245,11 @@ void modules_refresh(void) {
 uint32_t modules_find(uintptr_t address) {
     const struct code_range *range = modules_search(current, address);
     return range ? range->module->info.id : 0;
+}
+
+uint32_t modules_find_as_of(uintptr_t address, int64_t time_ns) {
+    bool same_library = no_unloads_from_ns < time_ns && time_ns < no_unloads_until_ns;
+    return same_library ? modules_find(address) : 0;
 }
 
 const struct module_info *modules_describe(uint32_t id) {

@@ -27,6 +27,9 @@ void modules_refresh(void);
 /* The id of the module that holds this code address in the current snapshot, or 0. */
 uint32_t modules_find(uintptr_t address);
 
+/* The same for an earlier moment (CLOCK_MONOTONIC): 0 if another library may have been there. */
+uint32_t modules_find_as_of(uintptr_t address, int64_t time_ns);
+
 /* A loaded or recently unloaded module, else NULL. Valid until the next refresh. */
 const struct module_info *modules_describe(uint32_t id);
 
