@@ -66,6 +66,7 @@ void memory_begin(struct memory *memory, uintptr_t direct_start, uintptr_t direc
     memory->foreign = foreign;
     memory->syscalls_left = MEMORY_SYSCALLS;
     memory->probed_count = 0;
+    memory_probe_between(memory, 0, UINTPTR_MAX);
 }
 
 static bool page_is_readable(struct memory *memory, uintptr_t page) {
@@ -84,7 +85,8 @@ bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, si
     if (address < PAGE || size > UINTPTR_MAX - PAGE || address > UINTPTR_MAX - PAGE - size)
         return false;
     if (!memory_is_direct(memory, address, size)) {
-        if (memory->foreign || !probe_works)
+        if (memory->foreign || !probe_works || address < memory->probe_start ||
+            address + size > memory->probe_end)
             return memory_spend_syscall(memory) && memory_copy(address, out, size);
         for (uintptr_t page = address / PAGE * PAGE; page < address + size; page += PAGE)
             if (!page_is_readable(memory, page))

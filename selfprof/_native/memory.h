@@ -15,6 +15,7 @@ enum {
 struct memory {
     uintptr_t direct_start, direct_end; /* proven mapped: the live part of this thread's stack */
     bool foreign;                       /* another thread's memory: always copy by the kernel */
+    uintptr_t probe_start, probe_end;   /* outside these, copy by the kernel too */
     unsigned syscalls_left;             /* when they run out, checked reads fail */
     unsigned probed_count;
     uintptr_t probed[MEMORY_PROBED_PAGES]; /* the latest pages that were found readable */
@@ -32,8 +33,15 @@ void memory_begin(struct memory *, uintptr_t direct_start, uintptr_t direct_end,
 /* Copy through the kernel: right even while another thread unmaps the source. */
 bool memory_copy(uintptr_t address, void *out, size_t size);
 
-/* Probe each page once per sample, then read it; or copy, if the view is foreign. */
+/* Probe each page once per sample, then read it; or copy, where the view allows no probe. */
 bool memory_read_checked(struct memory *, uintptr_t address, void *out, size_t size);
+
+/* A page can be unmapped between its probe and its read, so addresses that may be junk should be
+ * probed only where that is unlikely. At first, all addresses are. */
+static inline void memory_probe_between(struct memory *memory, uintptr_t start, uintptr_t end) {
+    memory->probe_start = start;
+    memory->probe_end = end;
+}
 
 static inline bool memory_spend_syscall(struct memory *memory) {
     if (memory->syscalls_left == 0)

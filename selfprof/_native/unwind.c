@@ -14,6 +14,11 @@ struct unwind_scratch {
 
 #define KEEP_WALKING UNWIND_STOPS
 
+enum {
+    RED_ZONE = 128,
+    LIKELY_STACK = 256 << 10, /* above sp, on a stack whose extent is unknown */
+};
+
 size_t unwind_scratch_size(void) {
     return sizeof(struct unwind_scratch);
 }
@@ -173,9 +178,14 @@ static size_t unwind(struct unwind_scratch *scratch, struct memory *memory,
     scratch->first.in_memory = 0;
     lookup_begin(&scratch->lookup);
     guess_begin(&scratch->guess);
+    /* False unwind data can lead anywhere, even to memory that another thread is unmapping. */
+    uintptr_t sp = scratch->first.value[REGISTER_SP];
+    memory_probe_between(memory, sp - RED_ZONE,
+                         memory_is_direct(memory, sp, 1) ? sp : sp + LIKELY_STACK);
     size_t count = walk(scratch, memory, false, out, capacity, stop);
     if (*stop == UNWIND_BAD_INFO && !memory->foreign) /* it may need a register that we dropped */
         count = walk(scratch, memory, true, out, capacity, stop);
+    memory_probe_between(memory, 0, UINTPTR_MAX);
     lookup_end(&scratch->lookup);
     return count;
 }
