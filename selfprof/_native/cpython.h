@@ -103,6 +103,12 @@ static inline bool is_instance(const void *object, const PyTypeObject *type) {
     return ((const PyObject *)object)->ob_type == type;
 }
 
+/* These three share the layout of PyGenObject. */
+static inline bool is_generator_type(uintptr_t type) {
+    return type == (uintptr_t)&PyGen_Type || type == (uintptr_t)&PyCoro_Type ||
+           type == (uintptr_t)&PyAsyncGen_Type;
+}
+
 static inline Py_ssize_t item_count(const void *object) {
     return ((const PyVarObject *)object)->ob_size;
 }

@@ -3,7 +3,8 @@
  *
  * The first follows the links, leaf to root. A frame must lie in the live part of the data stack,
  * or be a generator's or an entry frame, and the chain must end at the data stack's first frame.
- * If it does not, the walk starts again from the last frame that the data stack itself holds.
+ * If it does not, the leaf is found without that pointer: it is the last running frame of the data
+ * stack, or a running generator above that frame.
  *
  * The second names the frames, root to leaf. A frame that begins where its caller's ends, and has
  * a callee, is real and owns its code, which can then be read in place. Others are probed. */
@@ -15,6 +16,7 @@
 enum {
     MAX_LINKS = 20000,
     MAX_CHUNK_FRAMES = 256,
+    MAX_EXCEPTION_STATES = 8,
     GLIMPSE_ATTEMPTS = 3,
     MAX_C_STACK_SPAN = 64 << 20,
     CHUNK_HEADER_SIZE = offsetof(_PyStackChunk, data),
@@ -30,9 +32,10 @@ struct chunk {
 struct walk {
     struct python_stack *stack;
     struct memory *memory;
-    uintptr_t top, cframe, base_frame;
+    uintptr_t top, cframe, base_frame, exception_state;
     struct chunk newest;
     size_t found; /* frames met, which may be more than are kept */
+    uintptr_t first_on_data_stack, first_generator; /* of those */
 };
 
 /* `live_end` is 0 for an older chunk, which records its own. */
@@ -66,6 +69,7 @@ static bool read_thread_state(struct walk *walk, uintptr_t address) {
         return false;
     walk->newest = read_chunk(walk->memory, (uintptr_t)state->datastack_chunk,
                               (uintptr_t)state->datastack_top);
+    walk->exception_state = (uintptr_t)state->exc_info;
 #if HAS_CFRAME
     walk->cframe = (uintptr_t)state->cframe;
     if (!READ_FIELD(walk->memory, _PyCFrame, walk->cframe, current_frame, &walk->top))
@@ -93,6 +97,10 @@ static void mark_eval_call(struct walk *walk, uintptr_t marker) {
     struct python_frame *frame = place_of(walk->stack, walk->found - 1);
     if (frame->marker == 0)
         frame->marker = marker;
+    /* The frame may be left out with the middle of the stack, while its callees are kept. */
+    struct python_frame *last_leaf = &walk->stack->frames[PYTHON_LEAF_FRAMES - 1];
+    if (walk->found > PYTHON_LEAF_FRAMES && last_leaf->marker == 0)
+        last_leaf->marker = marker;
 }
 
 /* On 3.11 the marker is the eval call's _PyCFrame, and these have a chain of their own. */
@@ -125,7 +133,8 @@ static const _PyInterpreterFrame *read_frame(struct walk *walk, uintptr_t addres
 static bool follow_links(struct walk *walk, uintptr_t address) {
     struct chunk chunk = walk->newest, older = read_chunk(walk->memory, chunk.previous, 0);
     uintptr_t outermost = 0, cycle_anchor = 0;
-    walk->found = 0;
+    walk->found = walk->first_on_data_stack = walk->first_generator = 0;
+    walk->stack->cut_at = SIZE_MAX;
     for (size_t link = 1; address && address != walk->base_frame; link++) {
         if (link > MAX_LINKS) {
             walk->stack->cut_at = MAX_PYTHON_FRAMES;
@@ -151,6 +160,8 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
                 return false; /* callers lie below their callees */
             if (on_data_stack)
                 outermost = address;
+            uintptr_t *first = on_data_stack ? &walk->first_on_data_stack : &walk->first_generator;
+            *first = *first ? *first : address;
             *place_of(walk->stack, walk->found++) = (struct python_frame){
                 .address = address,
                 .code = frame_code(frame),
@@ -218,18 +229,57 @@ static uintptr_t last_running_frame(struct walk *walk, struct chunk chunk) {
             running = address;
         address += code_frame_size(code);
     }
+    walk->stack->partial |= chunk_holds(&chunk, address);
     return running;
 }
 
-static void start_again_from_data_stack(struct walk *walk, uintptr_t cframe) {
-    uintptr_t top = last_running_frame(walk, walk->newest);
-    if (!top)
-        top = last_running_frame(walk, read_chunk(walk->memory, walk->newest.previous, 0));
-    /* On 3.11, an eval call that is only beginning has published a _PyCFrame but run no frame. */
-    walk->cframe = walk->top == 0 ? 0 : cframe;
+/* The frame of the innermost running generator that is left in the chain of exception states. */
+static uintptr_t next_running_generator(struct walk *walk) {
+    walk->memory->syscalls_left += 2 * MAX_EXCEPTION_STATES;
+    for (int i = 0; i < MAX_EXCEPTION_STATES; i++) {
+        uintptr_t state = walk->exception_state, type;
+        uintptr_t owner = state - offsetof(PyGenObject, gi_exc_state);
+        if (!READ_FIELD(walk->memory, _PyErr_StackItem, state, previous_item,
+                        &walk->exception_state) ||
+            !walk->exception_state) /* the last is the thread's own */
+            return 0;
+        if (READ_FIELD(walk->memory, PyObject, owner, ob_type, &type) && is_generator_type(type))
+            return owner + offsetof(PyGenObject, gi_iframe);
+    }
+    return 0;
+}
+
+/* On 3.11, an eval call that is only beginning has published a _PyCFrame but run no frame. */
+static uintptr_t running_cframe(struct walk *walk, uintptr_t cframe) {
+#if !HAS_ENTRY_FRAMES
+    const _PyInterpreterFrame *top = read_frame(walk, walk->top, false);
+    if (!top || (top->is_entry && !READ_FIELD(walk->memory, _PyCFrame, cframe, previous, &cframe)))
+        return 0;
+#else
+    (void)walk;
+#endif
+    return cframe;
+}
+
+/* The innermost generator may be on its way in or out, and have no caller. */
+static void find_leaf_without_links(struct walk *walk, uintptr_t cframe) {
+    uintptr_t last = last_running_frame(walk, walk->newest);
+    if (!last)
+        last = last_running_frame(walk, read_chunk(walk->memory, walk->newest.previous, 0));
+    uintptr_t inner = next_running_generator(walk), outer = next_running_generator(walk);
+    const uintptr_t leaves[] = {inner, outer, last};
+    cframe = running_cframe(walk, cframe);
+    for (size_t i = 0; i < 3; i++) {
+        walk->cframe = cframe;
+        if (leaves[i] && follow_links(walk, leaves[i]) && walk->first_on_data_stack == last) {
+            walk->stack->partial |=
+                walk->first_generator != inner && walk->first_generator != outer;
+            return;
+        }
+    }
     walk->stack->partial = true;
-    if (!follow_links(walk, top))
-        walk->found = 0;
+    walk->stack->cut_at = SIZE_MAX;
+    walk->found = 0;
 }
 
 /* Put the kept frames in one row, and give each the marker of its eval call. */
@@ -297,10 +347,11 @@ void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t 
         if (name_frames(&walk))
             return;
     }
-    stack->cut_at = SIZE_MAX;
-    start_again_from_data_stack(&walk, cframe);
+    stack->partial = false;
+    find_leaf_without_links(&walk, cframe);
     gather_frames(&walk);
-    name_frames(&walk);
+    if (!name_frames(&walk))
+        stack->partial = true;
 }
 
 struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory, uintptr_t state) {

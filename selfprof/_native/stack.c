@@ -41,7 +41,7 @@ static void add_python(struct stack *stack, size_t index) {
  * frame that holds the marker. Returns how many Python frames found their place. */
 static size_t interleave(struct stack *stack) {
     const struct python_stack *python = &stack->python;
-    size_t placed = 0, sound_count = 0, shown = python->count;
+    size_t placed = 0, sound_placed = 0, sound_count = 0, shown = python->count;
     while (shown && !python->frames[shown - 1].key)
         shown--; /* a launcher's frames are hidden */
     for (size_t i = 0; i < stack->native_count; i++) {
@@ -60,15 +60,17 @@ static size_t interleave(struct stack *stack) {
         }
         enum sp_role outside = placed == 0 ? SP_LEAF : placed < shown ? SP_BETWEEN : SP_ROOT;
         add_native(stack, native, is_eval ? SP_EVAL : outside);
-        if (is_eval)
+        if (is_eval) {
             sound_count = stack->frame_count;
+            sound_placed = placed;
+        }
     }
     /* The native stack is whole, yet some Python frames are in none of it: there is no telling
      * which of the last native frames are their callers, so show none rather than a false order. */
     if (placed < python->count && stack->native_stop == UNWIND_ROOT && stack->native_count) {
         stack->frame_count = sound_count;
         stack->native_stop = UNWIND_NO_PROGRESS;
-        return sound_count ? placed : 0;
+        return sound_placed;
     }
     return placed;
 }
