@@ -66,27 +66,32 @@ static void submit_chains(struct stack *stack, struct thread *thread,
     }
 }
 
-static void back_off_if_slow(struct thread *thread, int64_t began) {
-    int64_t now = clock_ns(CLOCK_MONOTONIC), cost = now - began;
+static bool is_slow(int64_t cost, int64_t since_last, bool backing_off) {
+    return cost * SLOW_SHARE > since_last ||
+           (backing_off && config.event == SP_CPU && cost * SLOW_SHARE > config.period);
+}
+
+/* Being preempted makes a sample look slow. So after a slow one, the next is timed by the thread's
+ * CPU clock, which costs two system calls. `began_cpu` is 0 for any other. */
+static void back_off_if_slow(struct thread *thread, int64_t began, int64_t began_cpu) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    int64_t cost = began_cpu ? clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_cpu : now - began;
     count(&counters.handler_ns, (uint64_t)cost);
-    /* Being preempted makes one sample slow, but hardly several in a row. */
-    bool slow = cost * SLOW_SHARE > now - thread->last_sample_ns ||
-                (thread->slow_samples >= SLOW_SAMPLES && config.event == SP_CPU &&
-                 cost * SLOW_SHARE > config.period);
+    bool slow = is_slow(cost, now - thread->last_sample_ns, thread->slow_samples >= SLOW_SAMPLES);
     thread->slow_samples = slow ? thread->slow_samples + 1 : 0;
     thread->last_sample_ns = now;
     if (thread->slow_samples >= SLOW_SAMPLES)
-        thread->quiet_until_ns = now + QUIET_FACTOR * (cost < MILLISECOND ? cost : MILLISECOND);
+        thread->quiet_until_ns = now + QUIET_FACTOR * cost;
 }
 
 __attribute__((noinline)) static void sample(struct stack *stack, struct thread *thread,
-                                             int64_t weight, const void *context) {
-    int64_t now = clock_ns(CLOCK_MONOTONIC);
+                                             int64_t weight, int64_t now, const void *context) {
     if (now < thread->quiet_until_ns) {
         count(&counters.backed_off, 1);
         thread->carried_weight += thread->perf_ring ? 0 : weight;
         return;
     }
+    int64_t cpu_ns = thread->slow_samples ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
     take_stack(stack, thread, context);
     struct sample_record header = {
         .time_ns = now,
@@ -102,7 +107,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
         stack_submit(stack, 0, &header);
         count(&counters.samples, 1);
     }
-    back_off_if_slow(thread, now);
+    back_off_if_slow(thread, now, cpu_ns);
 }
 
 static bool has_room(const struct thread *thread, const ucontext_t *context) {
@@ -120,10 +125,11 @@ static void handle_signal(int signal, siginfo_t *info, void *context) {
     } else if (area < 0) {
         count(&counters.lost_no_scratch, 1);
     } else {
+        int64_t now = clock_ns(CLOCK_MONOTONIC);
         struct thread *thread = threads_find((pid_t)syscall(SYS_gettid));
         int64_t weight = thread ? clock_weigh(thread, info, context) : 0;
         if (weight && has_room(thread, context))
-            sample(stack_at(areas, (size_t)area), thread, weight, context);
+            sample(stack_at(areas, (size_t)area), thread, weight, now, context);
         else if (weight)
             count_lost(&counters.lost_small_stack, weight);
     }
@@ -149,6 +155,16 @@ bool handler_owns(int signal) {
     return sigaction(signal, NULL, &current) == 0 && current.sa_sigaction == handle_signal;
 }
 
+/* The C library cancels threads with a signal that sigfillset omits and sigaddset refuses. A thread
+ * cancelled in our handler would leave its record open, and the ring blocked for good. */
+static void add_library_signals(sigset_t *signals) {
+    enum {
+        FIRST = 32
+    };
+    for (int signal = FIRST; signal < SIGRTMIN; signal++)
+        *(uint64_t *)signals |= UINT64_C(1) << (signal - 1);
+}
+
 bool sp_claim_signal(int signal) {
     struct sigaction action;
     if (sigaction(signal, NULL, &action) != 0 ||
@@ -159,6 +175,7 @@ bool sp_claim_signal(int signal) {
     action = (struct sigaction){.sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
     action.sa_sigaction = handle_signal;
     fill_with_asynchronous_signals(&action.sa_mask);
+    add_library_signals(&action.sa_mask);
     return sigaction(signal, &action, NULL) == 0;
 }
 

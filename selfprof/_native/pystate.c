@@ -12,6 +12,7 @@ enum {
 };
 
 static uintptr_t main_interpreter;
+static const volatile uintptr_t *finalizing = (uintptr_t *)&_PyRuntime._finalizing;
 static uintptr_t gil; /* 0 if there is none, or it is not where the headers say */
 
 /* CPython keeps each thread's state in a slot that stays set while the GIL is released. */
@@ -124,6 +125,10 @@ const char *pystate_prepare(void) {
     if (!state || state->interp != PyInterpreterState_Main())
         return "subinterpreters cannot be profiled: start selfprof in the main interpreter";
     main_interpreter = (uintptr_t)state->interp;
+#if PYTHON_AT_LEAST(13) /* it lies after a table that grows between patch releases */
+    finalizing =
+        (uintptr_t *)((char *)&_PyRuntime + _PyRuntime.debug_offsets.runtime_state.finalizing);
+#endif
     const char *problem = find_slot((uintptr_t)state);
     if (problem)
         return problem;
@@ -136,7 +141,7 @@ const char *pystate_prepare(void) {
 
 uintptr_t pystate_current(void) {
     /* From here on, other threads' states and data stacks are freed under their feet. */
-    if (*(const volatile uintptr_t *)&_PyRuntime._finalizing)
+    if (*finalizing)
         return 0;
     return read_slot();
 }
