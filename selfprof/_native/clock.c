@@ -7,7 +7,9 @@
 #include "perf.h"
 
 enum {
-    SILENT_TICKS = 4 /* beyond those of one period: then the perf event is taken to be gone */
+    SILENT_TICKS = 4, /* beyond those of one period: then the perf event is taken to be gone */
+    SLACK_TICKS = 2,  /* by which a thread's ticks and its exact clock differ by chance */
+    MAX_CATCH_UP = 8, /* periods in one sample; what is owed beyond that stays [unsampled] */
 };
 
 /* The C libraries disagree on the name of the thread's field, and on what a timer_t is. */
@@ -32,7 +34,10 @@ static bool start_timer(struct thread *thread, int64_t period) {
         return false;
     }
     /* With a random first expiry, threads that live less than a period get their share. */
-    struct itimerspec times = {to_timespec(period), to_timespec(1 + thread_random(thread, period))};
+    int64_t first = 1 + thread_random(thread, period);
+    struct itimerspec times = {to_timespec(period), to_timespec(first)};
+    if (thread->perf_fd < 0)
+        thread->accounted_ns += first - period;
     return syscall(SYS_timer_settime, thread->timer, 0, &times, NULL) == 0;
 }
 
@@ -42,9 +47,9 @@ static int64_t system_ns(pid_t tid) {
 }
 
 static bool start_clocks(struct thread *thread) {
+    thread->accounted_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
     if (!config.perf_signal)
         return start_timer(thread, config.period);
-    thread->accounted_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
     thread->system_ns = system_ns(thread->tid);
     if (perf_open(thread))
         return config.kernel || config.event != SP_CPU || start_timer(thread, tick_ns);
@@ -103,6 +108,19 @@ static int64_t weigh_tick(struct thread *thread) {
     return weight;
 }
 
+/* A timer counts the ticks that find its thread running. On a crowded machine the scheduler can
+ * keep a thread out of step with them, so its weights are held to its exact clock. */
+static int64_t weigh_timer(struct thread *thread, int overruns) {
+    int64_t weight = config.period * (1 + (int64_t)overruns), slack = SLACK_TICKS * tick_ns;
+    int64_t exact = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
+    int64_t owed = exact < 0 ? 0 : exact - thread->accounted_ns - weight;
+    int64_t change = owed > slack ? owed - slack : owed < -slack ? owed + slack : 0;
+    change = change > -weight * 3 / 4 ? change : -weight * 3 / 4;
+    thread->accounted_ns += weight + change;
+    int64_t most = MAX_CATCH_UP * (config.period > tick_ns ? config.period : tick_ns);
+    return weight + (change < most ? change : most);
+}
+
 int64_t clock_weigh(struct thread *thread, const siginfo_t *info, const void *context) {
     if (info->si_code == POLL_IN && thread->perf_fd >= 0 && info->si_fd == thread->perf_fd) {
         int64_t weight = perf_next_period(thread);
@@ -113,7 +131,7 @@ int64_t clock_weigh(struct thread *thread, const siginfo_t *info, const void *co
     if (info->si_code != SI_TIMER || info->si_value.sival_ptr != thread)
         return 0;
     int64_t weight =
-        thread->perf_fd >= 0 ? weigh_tick(thread) : config.period * (1 + (int64_t)info->si_overrun);
+        thread->perf_fd >= 0 ? weigh_tick(thread) : weigh_timer(thread, info->si_overrun);
     /* Time spent with the signal blocked is not this stack's: it shows as [unsampled]. */
     int64_t usual = config.period > tick_ns ? config.period : tick_ns;
     return weight > usual && was_just_unblocked(context) ? usual : weight;

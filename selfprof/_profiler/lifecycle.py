@@ -12,7 +12,7 @@ from selfprof._model.errors import Error, warn_once
 from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._profiler import workers
-from selfprof._profiler.outputs import FileOutput
+from selfprof._profiler.outputs import FileOutput, ProvisionalOutput, anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
 
@@ -118,9 +118,25 @@ def _begin_in_child(key: object, options: Options) -> None:
 
 def _expect_sudden_end() -> None:
     """A multiprocessing pool ends its workers with SIGTERM, which is not ours to catch."""
-    for key in (STARTED, LAUNCHED):
-        if (session := find(key)) and isinstance(session.output, FileOutput):
+    for session in _lasting_sessions():
+        if not session.options.output:
+            with suppress(Error):
+                session.output = ProvisionalOutput(anchored(_default_name()))
+        if isinstance(session.output, FileOutput):
             session.output.expect_sudden_end()
+    workers.call_before_results(_save)
+
+
+def _save() -> None:
+    for session in _lasting_sessions():
+        try:
+            session.save()
+        except Exception as error:
+            warn_once("save", f"a worker's profile could not be saved: {error}")
+
+
+def _lasting_sessions() -> list[Session]:
+    return [session for key in (STARTED, LAUNCHED) if (session := find(key))]
 
 
 def _end_all() -> None:
@@ -139,10 +155,24 @@ def _end_all() -> None:
                 _write_default(data)
         except Exception as error:
             warn_once("exit", f"the profile was lost at exit: {error}")
+    _keep_interrupted_status()
+
+
+def _keep_interrupted_status() -> None:
+    """After an unhandled Ctrl-C, Python ends by SIGINT, which tells a shell to stop too. It forgets
+    to when an exit function runs source text, as our imports do, unless that is interrupted too."""
+    interactive = hasattr(sys, "ps1") or sys.flags.inspect
+    if type(getattr(sys, "last_value", None)) is KeyboardInterrupt and not interactive:
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")
+
+
+def _default_name() -> str:
+    return f"selfprof-{os.getpid()}.pb.gz"
 
 
 def _write_default(data: ProfileData) -> None:
-    name = f"selfprof-{os.getpid()}.pb.gz"
+    name = _default_name()
     FileOutput(name).close(data)
     with suppress(Exception):  # it may be closed, or None
         sys.stderr.write(f"selfprof: wrote {name}\n")

@@ -4,6 +4,7 @@ import math
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic, thread_time
 from typing import Protocol
 
@@ -50,6 +51,7 @@ class FileOutput(Output):
     """One profile, written at the end."""
 
     _CHECKPOINT_COST_SHARE = 0.02
+    _UNFINISHED = "this was saved while the process ran: what it did afterwards is missing"
 
     def __init__(self, path: str) -> None:
         self.path: str = path
@@ -65,14 +67,25 @@ class FileOutput(Output):
         return whole.result()
 
     def export(self, data: ProfileData) -> None:
-        self.close(data)
+        self._write(data._replace(notices=(*data.notices, self._UNFINISHED)))
         cost = thread_time() - self._began
         self.due = monotonic() + min(max(cost / self._CHECKPOINT_COST_SHARE, 1), 60)
 
     def close(self, whole: ProfileData) -> None:
+        self._write(whole)
+
+    def _write(self, data: ProfileData) -> None:
         from selfprof._formats.files import write_atomically
 
-        write_atomically(self.path, _formats.encode(whole, self._suffix))
+        write_atomically(self.path, _formats.encode(data, self._suffix))
+
+
+class ProvisionalOutput(FileOutput):
+    """For a session without an output: a file that stays only if the process is killed."""
+
+    def close(self, whole: ProfileData) -> None:
+        with suppress(OSError):
+            os.unlink(self.path)
 
 
 class Sink(Protocol):

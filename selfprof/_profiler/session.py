@@ -1,14 +1,17 @@
 """One `start()` or `profile()`: a subscriber that adds up what it gets and feeds an output."""
 
+import math
 import os
 from _thread import RLock
 from collections.abc import Callable
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from selfprof._model.errors import Error
 from selfprof._model.options import Options
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._model.recording import Recording
+from selfprof._profiler import preload
 from selfprof._profiler.accumulator import MAX_BYTES, Accumulator
 from selfprof._profiler.outputs import anchored, make_output
 from selfprof._record import sampler
@@ -17,6 +20,7 @@ if TYPE_CHECKING:
     from selfprof._symbols import Symbolizer
 
 _SKETCH_BYTES = 2 << 20  # for the result of `stop()`, when the output has the whole
+_PRELOAD_SECONDS = 5
 
 
 class Session:
@@ -33,6 +37,8 @@ class Session:
         self._adding = RLock()
         self._exporting = RLock()  # taken first
         self._ended = self.was_written = False
+        self._preload_due = monotonic() + _PRELOAD_SECONDS
+        preload.before_user_changes(self.output.path)
 
     def begin(self) -> None:
         self._sampler.subscribe(self)
@@ -45,9 +51,21 @@ class Session:
             self._to_output(self.output.receive, recording)
 
     def due(self) -> float:
-        return self.output.due
+        return min(self.output.due, self._preload_due)
 
     def export(self) -> None:
+        if self._preload_due <= monotonic():
+            self._preload_due = math.inf
+            preload.for_export(self.output.path)
+        if self.output.due <= monotonic():
+            self._export()
+
+    def save(self) -> None:
+        """Put out everything so far, since the process may be about to be killed."""
+        self._sampler.flush()
+        self._export()
+
+    def _export(self) -> None:
         with self._exporting:
             with self._adding:
                 recording = None if self._ended else self.output.cut(self._whole)
@@ -74,7 +92,10 @@ class Session:
         return self._symbolize(recording) if recording else ProfileData((SAMPLES, CPU), [], [])
 
     def _symbolize(self, recording: Recording) -> ProfileData:
-        from selfprof._symbols import Symbolizer
+        try:
+            from selfprof._symbols import Symbolizer
+        except (ImportError, OSError) as error:
+            raise Error(f"cannot load the code that makes a profile: {error}") from error
 
         self._symbolizer = self._symbolizer or Symbolizer(self.options)
         return self._symbolizer.symbolize(recording)

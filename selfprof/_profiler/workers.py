@@ -3,12 +3,17 @@
 import os
 import sys
 from collections.abc import Callable
+from time import process_time
 from typing import Any
 
 from selfprof._model.options import Options
 from selfprof._profiler.session import Session
 
 _LAST = -1000  # of a worker's finalizers
+
+# A pool's worker saves its profile once the CPU time since it last did is over both of these:
+_UNSAVED_SHARE = 0.05  # of its life's
+_UNSAVED_COSTS = 10  # times the cost of the cheapest save
 
 _Begin = Callable[[object, Options], None]
 
@@ -45,8 +50,37 @@ def call_at_worker_exit(at_exit: Callable[[], None], in_worker: Callable[[], Non
     if _hook is None:
         _hook = _ExitHook(at_exit, in_worker)
         util.register_after_fork(_hook, _ExitHook.install)  # a new worker drops all finalizers
+        if is_importing_main():  # a spawned one runs no fork hooks, but calls this empty method
+            spawned = sys.modules["multiprocessing.context"].SpawnProcess
+            spawned._after_fork = staticmethod(_hook.install)
     if process.parent_process() is not None or is_importing_main():
         _hook.install()
+
+
+class _SavingPut:
+    def __init__(self, put: Callable[[object], None], save: Callable[[], None]) -> None:
+        self._put, self._save = put, save
+        self._due, self._cost = 0.0, 0.0
+
+    def __call__(self, result: object) -> None:
+        began = process_time()
+        if began >= self._due:
+            self._save()
+            now = process_time()
+            # The first save is mostly imports, so it says nothing about the next.
+            self._cost = min(now - began, self._cost or 1.0) if self._due else 0.0
+            self._due = now + max(now * _UNSAVED_SHARE, self._cost * _UNSAVED_COSTS)
+        self._put(result)
+
+
+def call_before_results(save: Callable[[], None]) -> None:
+    """Leaving a `with Pool()` block kills the workers as soon as their last result is in."""
+    process = sys.modules["multiprocessing.process"].current_process()
+    pool_worker = getattr(sys.modules.get("multiprocessing.pool"), "worker", False)
+    if getattr(process, "_target", None) is pool_worker:
+        results = process._args[1]
+        if not isinstance(results.put, _SavingPut):
+            results.put = _SavingPut(results.put, save)
 
 
 class _Passenger:

@@ -22,6 +22,7 @@ LIVE_SECONDS = 4.0
 OFFLINE_SECONDS = 40.0
 SHARE_OF_DURATION = 0.05  # on top of those
 # The interpreter's C source is seldom what its user looks for, and its units are the largest.
+# It gets this share from a spool, and nothing in the profiled process.
 INTERPRETER_SHARE = 0.05
 
 _MAX_CACHE_BYTES = 32 << 20
@@ -82,6 +83,8 @@ class SourceLines:
             if not (indexes and names.library and names.library.may_have_dwarf):
                 continue
             is_minor = names.module.interpreter and not self._namer.options.interpreter_frames
+            if is_minor and not self._offline:
+                continue
             # No one library may use all the time.
             limit = min(
                 seconds * (INTERPRETER_SHARE if is_minor else 0.6), deadline - thread_time()

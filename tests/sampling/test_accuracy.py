@@ -26,7 +26,7 @@ def system_calls(seconds):
         while time.thread_time() < end:
             source.readinto(buffer)
 
-with selfprof.profile():  # imports what it needs, from where another user may not look
+with selfprof.profile():  # imports what start() needs, from where another user may not look
     pass
 user = os.geteuid()
 os.seteuid(user or 65534)
@@ -106,6 +106,20 @@ def test_time_with_the_signal_blocked_is_unsampled_and_not_blamed_on_the_unblock
     profile = selfprof.load(tmp_path / "out.pb.gz")
     assert seconds_in(profile, "__main__.unblock") <= 0.02
     assert seconds_in(profile, "[unsampled]") >= 0.4 - 0.02
+
+
+def test_a_thread_that_is_scheduled_out_of_step_with_the_tick_gets_its_time(tmp_path):
+    """Reading its CPU clock lets the scheduler end its turn before the tick comes."""
+    source = """
+    import subprocess
+    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
+        with selfprof.profile("out.pb.gz"):
+            burn(1)
+        rival.kill()
+    """
+    run_program(tmp_path, source)
+    assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0.9
 
 
 def test_every_sample_names_its_process(tmp_path):

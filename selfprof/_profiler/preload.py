@@ -1,0 +1,74 @@
+"""Imports what an export needs before it is needed.
+
+`start()` leaves these modules out to be quick. But by the end, the process may have become a user
+who cannot read them, or a deployment may have replaced them.
+"""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+from selfprof import _formats
+from selfprof._model.pacing import breathe
+from selfprof._model.profile import CPU, SAMPLES, ProfileData
+
+_USUAL = ("selfprof._symbols", "selfprof._formats.files")
+_OCCASIONAL = (
+    "binascii fnmatch logging lzma re zlib selfprof._formats.text selfprof._model.operations "
+    "selfprof._symbols.demangle.cxx selfprof._symbols.demangle.cython "
+    "selfprof._symbols.demangle.rust"
+)
+_USER_CHANGES = ("setuid", "seteuid", "setreuid", "setresuid")
+
+_suffixes = {".pb.gz"}
+_guarded = False
+
+
+def for_export(path: str | None) -> None:
+    _load(*_USUAL)
+    _rehearse(_suffix(path))
+
+
+def before_user_changes(path: str | None) -> None:
+    """Only where it matters: for root, with an installation that is closed to other users."""
+    global _guarded
+    _suffixes.add(_suffix(path))
+    if not _guarded and os.geteuid() == 0 and (_is_closed(os.__file__) or _is_closed(__file__)):
+        _guarded = True
+        for name in _USER_CHANGES:
+            setattr(os, name, _loading_first(getattr(os, name)))
+
+
+def _loading_first(change_user: Callable[..., None]) -> Callable[..., None]:
+    def changing_user(*ids: int) -> None:
+        _load(*_USUAL, *_OCCASIONAL.split())
+        for suffix in list(_suffixes):
+            _rehearse(suffix)
+        change_user(*ids)
+
+    return changing_user
+
+
+def _is_closed(path: str) -> bool:
+    with suppress(OSError):
+        path = os.path.realpath(path)
+        while (path := os.path.dirname(path)) != "/":
+            if not os.stat(path).st_mode & 1:
+                return True
+    return False
+
+
+def _suffix(path: str | None) -> str:
+    return _formats.suffix_of(path) if path else ".pb.gz"
+
+
+def _load(*names: str) -> None:
+    for name in names:
+        with suppress(Exception):  # the export will report it
+            __import__(name)
+        breathe()
+
+
+def _rehearse(suffix: str) -> None:
+    with suppress(Exception):
+        _formats.encode(ProfileData((SAMPLES, CPU), [], []), suffix)
