@@ -17,6 +17,7 @@ _COMMANDS = {
     "doctor": "say what this machine allows, and how to get the rest",
 }
 _ERROR_STATUS = 2
+_BROKEN_PIPE_STATUS = 141  # as after SIGPIPE, which Windows does not define
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -53,7 +54,7 @@ def _run_tool(command: Any, arguments: argparse.Namespace) -> int:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         _discard_output()
-        return 128 + signal.SIGPIPE
+        return _BROKEN_PIPE_STATUS
     except OSError as error:
         _discard_output()
         place = f"{error.filename}: " if error.filename else ""

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from selfprof._cli import inputs
 from selfprof._cli.flags import given_options
-from selfprof._cli.screen import Screen
 from selfprof._formats import spool, text
 from selfprof._formats.reporting import terminal
 from selfprof._formats.reporting.terminal import Page, Span
@@ -42,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    is_live = not arguments.once and terminal.is_capable(sys.stdout)
+    is_live = not arguments.once and os.name == "posix" and terminal.is_capable(sys.stdout)
     # A program that has just been started may not have made its spool yet.
     is_awaited = is_live and not os.path.exists(arguments.spool)
     if not is_awaited and not spool.is_spool(arguments.spool):
@@ -112,6 +111,8 @@ def _shown(parts: tuple[ProfileData, ...], arguments: argparse.Namespace) -> Pro
 
 
 def _watch(recent: _Recent, arguments: argparse.Namespace) -> None:
+    from selfprof._cli.screen import Screen  # needs termios
+
     threading.Thread(target=recent.follow, name="selfprof-top", daemon=True).start()
     by_total = paused = False
     parts: tuple[ProfileData, ...] = ()

@@ -31,7 +31,7 @@ def _replace(path: str, content: bytes, old_mode: int | None) -> None:
     try:
         with file:
             if old_mode is not None and os.fstat(file.fileno()).st_mode != old_mode:
-                os.fchmod(file.fileno(), old_mode & 0o777)
+                os.chmod(file.fileno() if os.name == "posix" else temporary, old_mode & 0o777)
             file.write(content)
         os.replace(temporary, path)
     except BaseException:
@@ -40,6 +40,10 @@ def _replace(path: str, content: bytes, old_mode: int | None) -> None:
 
 
 def _write_in_place(path: str, content: bytes) -> None:
+    if os.name != "posix":
+        with open(path, "wb") as file:
+            file.write(content)
+        return
     # Without O_NONBLOCK, opening a FIFO that nobody reads would hang the host for good.
     with open(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), "wb") as file:
         os.set_blocking(file.fileno(), True)

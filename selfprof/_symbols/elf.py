@@ -55,7 +55,8 @@ def open_regular(path: str, flags: int = 0) -> BinaryIO:
     """Open for reading. Paths can come from a spool, so a FIFO or a device must not be opened."""
     if not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(f"not a regular file: {path}")
-    return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags | os.O_NONBLOCK))
+    flags |= getattr(os, "O_NONBLOCK", 0)  # Windows has none
+    return open(path, "rb", opener=lambda name, mode: os.open(name, mode | flags))
 
 
 class ElfFile:

@@ -76,7 +76,7 @@ class SymbolTable:
         strings = elf.sections[section.link]
         self._path, self._identity, self._names_offset = elf.path, elf.identity, strings.offset
         self._names = None
-        if strings.size <= _MAX_KEPT_NAME_BYTES or not elf.path:
+        if strings.size <= _MAX_KEPT_NAME_BYTES or not elf.path or not hasattr(os, "pread"):
             self._names = elf.read(strings.offset, strings.size)
         self.size_bytes = len(self._names or b"") + 29 * sum(len(it.starts) for it in self._runs)
 

@@ -237,4 +237,6 @@ class _Cursor:
 
     def _rewritten(self) -> bool:
         offset, head = self._last_head
+        if not hasattr(os, "pread"):  # Windows, where no program writes spools
+            return False
         return bool(head) and os.pread(self._file.fileno(), len(head), offset) != head
