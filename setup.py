@@ -6,13 +6,14 @@ import sys
 
 from setuptools import setup
 
+# selfprof/_record/support.py and the markers in pyproject.toml name the same platforms.
 CAN_SAMPLE = (
     sys.platform == "linux"
     and sys.implementation.name == "cpython"
     and sys.version_info < (3, 16)
     and platform.machine() in ("x86_64", "aarch64")
     and sys.maxsize > 2**32
-    and not os.environ.get("SELFPROF_NO_EXTENSION")
 )
+WANTED = os.environ.get("SELFPROF_NO_EXTENSION", "") in ("", "0")
 
-setup(**({"cffi_modules": ["selfprof/_native/build.py:ffi"]} if CAN_SAMPLE else {}))
+setup(**({"cffi_modules": ["selfprof/_native/build.py:ffi"]} if CAN_SAMPLE and WANTED else {}))

@@ -5,26 +5,52 @@ import sys
 
 from selfprof._model.errors import UnsupportedError
 
+_CORE = "selfprof._native._core"
+
 
 def require_extension() -> None:
-    """Raise UnsupportedError, with the cause, unless the C core can be imported."""
-    try:
-        import selfprof._native._core  # noqa: F401
-    except ImportError as error:
+    """Raise UnsupportedError, with the cause, unless the C core can be used from here."""
+    if cause := _unsupported_platform() or _import_failure():
         raise UnsupportedError(
-            f"sampling is not available: {_cause(error)}. Profiles can still be loaded and reported"
-        ) from None
+            f"sampling is not available: {cause}. Profiles can still be loaded and reported"
+        )
 
 
-def _cause(error: ImportError) -> str:
+def _unsupported_platform() -> str | None:
     if sys.platform != "linux":
         return f"it needs Linux, and this is {sys.platform}"
     if sys.implementation.name != "cpython":
         return f"it needs CPython, and this is {sys.implementation.name}"
     if sys.version_info >= (3, 16):
         return "this version of selfprof knows CPython up to 3.15"
-    if os.uname().machine not in ("x86_64", "aarch64") or sys.maxsize < 2**32:
-        return f"it needs a 64-bit Python on x86_64 or aarch64, and this is {os.uname().machine}"
-    if isinstance(error, ModuleNotFoundError) and error.name == "selfprof._native._core":
-        return "selfprof was installed without its C extension"
-    return f"the C extension cannot be loaded ({error})"
+    if (machine := os.uname().machine) not in ("x86_64", "aarch64"):
+        return f"it needs x86_64 or aarch64, and this is {machine}"
+    if sys.maxsize < 2**32:
+        return "it needs a 64-bit Python"
+    if _in_subinterpreter():
+        return (
+            "this is a subinterpreter. Start selfprof in the main one (mod_wsgi: "
+            "WSGIApplicationGroup %{GLOBAL}; uWSGI: single-interpreter = true)"
+        )
+    return None
+
+
+def _in_subinterpreter() -> bool:
+    """Asked before the import, since the core and cffi keep one state for the whole process."""
+    if is_main := getattr(sys.modules["_thread"], "_is_main_interpreter", None):
+        return not is_main()
+    try:
+        interpreters = __import__("_xxsubinterpreters")
+    except ImportError:  # the core has a check of its own, which sees fewer cases
+        return False
+    return bool(interpreters.get_current() != interpreters.get_main())
+
+
+def _import_failure() -> str | None:
+    try:
+        __import__(_CORE)
+    except ImportError as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == _CORE:
+            return "selfprof was installed without its C extension, or for another Python"
+        return f"the C extension cannot be loaded ({error})"
+    return None
