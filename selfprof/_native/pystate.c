@@ -210,13 +210,36 @@ void pystate_at_exit(void (*function)(void)) {
     Py_AtExit(function);
 }
 
+#if PYTHON_AT_LEAST(14) && !defined(Py_GIL_DISABLED)
+/* The running loop's place in a thread state moves between patch releases, so asyncio is made to
+ * store `marker` there for a moment. Returns 0 until that has worked. */
+static size_t running_loop_offset(PyObject *marker) {
+    static size_t found;
+    PyObject *module = found ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "_asyncio");
+    PyObject *before = module ? PyObject_CallMethod(module, "_get_running_loop", NULL) : NULL;
+    if (before) {
+        Py_DecRef(PyObject_CallMethod(module, "_set_running_loop", "(O)", marker));
+        PyErr_Clear();
+        uintptr_t state = (uintptr_t)PyThreadState_Get(), word;
+        for (size_t at = 0; !found && at < sizeof(PyThreadState) + 512; at += sizeof word)
+            if (memory_copy(state + at, &word, sizeof word) && word == (uintptr_t)marker)
+                found = at;
+        Py_DecRef(PyObject_CallMethod(module, "_set_running_loop", "(O)", before));
+        Py_DecRef(before);
+    }
+    PyErr_Clear();
+    return found;
+}
+#endif
+
 /* Before 3.14, asyncio has a set of all tasks. Without a GIL, the list is not safe to walk. */
 void sp_list_event_loops(uintptr_t list) {
 #if PYTHON_AT_LEAST(14) && !defined(Py_GIL_DISABLED)
     PyGILState_STATE held = PyGILState_Ensure();
+    size_t offset = running_loop_offset((PyObject *)list);
     PyThreadState *state = PyInterpreterState_ThreadHead((void *)main_interpreter);
-    for (; state; state = PyThreadState_Next(state)) {
-        PyObject *loop = ((_PyThreadStateImpl *)state)->asyncio_running_loop;
+    for (; state && offset; state = PyThreadState_Next(state)) {
+        PyObject *loop = *(PyObject **)((char *)state + offset);
         if (!loop)
             continue;
         PyObject *pair = Py_BuildValue("kO", state->native_thread_id, loop);
