@@ -12,7 +12,7 @@ from selfprof._model.profile import ProfileData
 from selfprof._profiler.outputs import check_writable
 
 _SUFFIX = ".pb.gz"
-_OUR_NAME = r"selfprof-\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d+\.pb\.gz"
+_OUR_NAME = r"selfprof-\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d+(-\d+ms-[\w-]*)?\.pb\.gz"
 _OUR_TEMPORARY = r"\.selfprof-[0-9a-f]{16}\.tmp"
 _MAX_FILES = 20_000  # an idle process writes tiny ones, and each write lists them all
 _ABANDONED_SECONDS = 600
@@ -31,17 +31,18 @@ class Directory:
         except OSError as error:
             raise Error(f"cannot make the directory {self._path}: {error.strerror}") from None
 
-    def deliver(self, data: ProfileData) -> None:
+    def deliver(self, data: ProfileData, remark: str = "") -> None:
+        """`remark` ends the name of a slow request's profile."""
         from selfprof._formats.files import write_atomically
 
         content = _formats.encode(data, _SUFFIX)
         if len(content) > self._max_bytes:
             raise Error(f"a profile of {len(content)} bytes is over max_bytes, and was dropped")
         stamp = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(data.start_ns // 10**9))
-        name = f"selfprof-{stamp}-{os.getpid()}-{self._nonce}-{next(self._numbers):06}{_SUFFIX}"
+        name = f"selfprof-{stamp}-{os.getpid()}-{self._nonce}-{next(self._numbers):06}{remark}"
         self._make()
         self._trim(self._max_bytes - len(content))
-        write_atomically(os.path.join(self._path, name), content)
+        write_atomically(os.path.join(self._path, name + _SUFFIX), content)
 
     def close(self) -> None:
         self._trim(self._max_bytes)  # processes that end together each made room only for one

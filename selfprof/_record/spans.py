@@ -36,6 +36,10 @@ class Span:
             _closed.append(self.id)
 
 
+def find(span_id: int) -> Span | None:
+    return _known.get(span_id)
+
+
 def labels_of(span_id: int) -> Mapping[str, str | int]:
     span = _known.get(span_id)
     return span.labels() if span else {}

@@ -1,0 +1,12 @@
+"""What every middleware shares.
+
+service    one configuration: starts a `worker` in each process, at its first request
+request    one request's span, and the labels of a body that is streamed
+worker     a process's subscriber: feeds `history` and `slow`
+history    the last minutes of all workers, in a `private` directory
+slow       the profiles of slow requests
+endpoint   /debug/pprof/profile
+servers    what has to be known about gunicorn, uWSGI and uvicorn
+
+`service`, `request` and `endpoint` can be imported where the extension is missing.
+"""

@@ -1,0 +1,74 @@
+"""Which processes make up this server, and how its workers end."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+_FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/PID/stat
+_PARENT, _FLAGS, _START_TIME = 1, 6, 19  # fields, counted from the one after the name
+
+_runner: Any = None  # gunicorn's Worker or uvicorn's Server
+
+
+def master_pid() -> int:
+    """The process that forked or spawned this one as a worker; failing that, this one."""
+    multiprocessing = sys.modules.get("multiprocessing.process")
+    if multiprocessing and (parent := multiprocessing.parent_process()):
+        return int(parent.pid)
+    pid = os.getpid()
+    with suppress(OSError):
+        while int((fields := _status(pid))[_FLAGS]) & _FORKED_WITHOUT_EXEC:
+            parent = int(fields[_PARENT])
+            if parent == 0 or os.getsid(parent) != os.getsid(0):  # a daemon
+                break
+            pid = parent
+    return pid
+
+
+def identity() -> str:
+    """Equal in all workers of a server. Pids are used again, and repeat between containers."""
+    pid, started, namespace = master_pid(), 0, 0
+    with suppress(OSError):
+        namespace = os.stat("/proc/self/ns/pid").st_ino
+        started = int(_status(pid)[_START_TIME])
+    return f"{namespace}-{pid}-{started}"
+
+
+def _status(pid: int) -> list[bytes]:
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].split()
+
+
+def watch(finish: Callable[[], None]) -> None:
+    """uvicorn ends by raising SIGTERM again, so it runs no exit function. Have it call `finish`."""
+    global _runner
+    runner: Any = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+    if hasattr(runner, "max_requests") and hasattr(runner, "nr"):
+        _runner = runner
+    elif hasattr(runner, "should_exit") and hasattr(runner, "shutdown"):
+        _runner, shutdown = runner, runner.shutdown
+
+        async def shutdown_and_finish(*args: Any, **kwargs: Any) -> None:
+            try:
+                await shutdown(*args, **kwargs)
+            finally:
+                finish()
+
+        runner.shutdown = shutdown_and_finish
+
+
+def is_being_replaced() -> bool:
+    """Whether this worker ends because it has served its number of requests."""
+    if master_pid() == os.getpid():
+        return False
+    with suppress(Exception):
+        if uwsgi := sys.modules.get("uwsgi"):
+            limit = uwsgi.opt.get("max-requests") or uwsgi.opt["R"]
+            return bool(0 < int(limit) <= uwsgi.workers()[uwsgi.worker_id() - 1]["delta_requests"])
+        if hasattr(_runner, "nr"):
+            return bool(_runner.nr >= _runner.max_requests)
+        return not _runner.should_exit
+    return False

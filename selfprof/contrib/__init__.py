@@ -1,0 +1,9 @@
+"""Profiling for web services and task queues. docs/web.md has a recipe for each.
+
+django   ProfilerMiddleware, for settings.MIDDLEWARE
+flask    Profiler(app)
+wsgi     ProfilerMiddleware(app)
+asgi     ProfilerMiddleware(app), which knows the routes of Starlette and FastAPI
+celery   install()
+server   serve(), for a program that has no web framework
+"""

@@ -1,0 +1,71 @@
+"""Middleware for any WSGI application."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from selfprof._profiler.web import endpoint as _endpoint
+from selfprof._profiler.web.request import ROUTE_KEY, Body
+from selfprof._profiler.web.service import service_for
+
+__all__ = ["ProfilerMiddleware"]
+
+_Environ = dict[str, Any]
+_Application = Callable[[_Environ, Any], Iterable[bytes]]
+
+
+class ProfilerMiddleware:
+    """Profile the process from its first request on, and label each request's samples.
+
+    It takes the options of `selfprof.start()`, and `token`, `slow_requests` and
+    `slow_requests_dir`. Flask's routes are found; any other application names its route
+    template in `environ["selfprof.route"]`.
+    """
+
+    def __init__(self, app: _Application, **options: Any) -> None:
+        self.app = app
+        self._service = service_for(options)
+
+    def __call__(self, environ: _Environ, start_response: Any) -> Iterable[bytes]:
+        service = self._service
+        if service.has_route and environ.get("PATH_INFO") == _endpoint.PATH:
+            return self._answer(environ, start_response)
+        request = service.begin(environ.get("REQUEST_METHOD", ""), environ, _route)
+        if request is None:
+            return self.app(environ, start_response)
+
+        def start(*args: Any, **kwargs: Any) -> Any:
+            request.look_for_route()  # Flask forgets it before it returns
+            return start_response(*args, **kwargs)
+
+        try:
+            body = self.app(environ, start)
+        except BaseException:
+            request.end()
+            raise
+        finally:
+            request.leave()
+        if hasattr(body, "__len__") or _is_file(body, environ):  # the server must see these as such
+            request.end()
+            return body
+        return Body(body, request)
+
+    def _answer(self, environ: _Environ, start_response: Any) -> list[bytes]:
+        method, query, authorization = (
+            environ.get(key, "") for key in ("REQUEST_METHOD", "QUERY_STRING", "HTTP_AUTHORIZATION")
+        )
+        status, headers, body = _endpoint.answer(self._service, method, query, authorization)
+        start_response(f"{status.value} {status.phrase}", headers)
+        return [] if method == "HEAD" else [body]
+
+
+def _route(environ: _Environ) -> str | None:
+    if ROUTE_KEY in environ:
+        return environ[ROUTE_KEY]  # type: ignore[no-any-return]
+    rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
+    return None if rule is None else rule.rule
+
+
+def _is_file(body: object, environ: _Environ) -> bool:
+    """uWSGI's file wrapper is a function that returns the file."""
+    wrapper = environ.get("wsgi.file_wrapper")
+    return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")
