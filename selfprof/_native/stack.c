@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "labels.h"
+#include "modules.h"
+#include "pystate.h"
 #include "ring.h"
 
 static size_t stack_size(void) {
@@ -17,34 +19,54 @@ struct stack *stack_at(struct stack *first, size_t index) {
     return (struct stack *)((char *)first + index * stack_size());
 }
 
-static void add_marker(struct stack *stack, enum sp_marker marker) {
-    stack->frames[stack->frame_count++] = marker_frame(marker);
+static struct frame *add_native(struct frame *out, const struct native_frame *native,
+                                enum sp_role role) {
+    *out = (struct frame){native->address, native->function_offset,
+                          frame_tag(SP_NATIVE, role, native->module)};
+    return out + 1;
 }
 
-static void add_native(struct stack *stack, const struct native_frame *native, enum sp_role role) {
-    stack->frames[stack->frame_count++] = (struct frame){
-        native->address, native->function_offset, frame_tag(SP_NATIVE, role, native->module)};
-}
-
-static void add_python(struct stack *stack, size_t index) {
-    const struct python_frame *frame = &stack->python.frames[index];
-    if (index == 0 && stack->python.partial)
-        add_marker(stack, SP_PARTIAL);
+static inline struct frame *add_python(struct frame *out, const struct python_stack *python,
+                                       size_t index) {
+    const struct python_frame *frame = &python->frames[index];
+    if (index == 0 && python->partial)
+        *out++ = marker_frame(SP_PARTIAL);
     if (frame->key)
-        stack->frames[stack->frame_count++] =
-            (struct frame){frame->key, frame->instruction, frame_tag(SP_PYTHON, SP_LEAF, 0)};
-    if (index + 1 == stack->python.cut_at)
-        add_marker(stack, SP_TRUNCATED);
+        *out++ = (struct frame){frame->key, frame->instruction, frame_tag(SP_PYTHON, SP_LEAF, 0)};
+    if (index + 1 == python->cut_at)
+        *out++ = marker_frame(SP_TRUNCATED);
+    return out;
 }
+
+/* Generated code, which is in no module, may stand for the eval call that entered it. */
+static bool can_be_eval(const struct native_frame *native) {
+    static _Atomic uint32_t interpreter;
+    if (!interpreter) {
+        struct snapshot *snapshot = modules_acquire();
+        const struct code_range *range = modules_search(snapshot, pystate_eval_address());
+        interpreter = range ? range->module->info.id : 0;
+        modules_release(snapshot);
+    }
+    return native->module == interpreter || native->module == 0;
+}
+
+/* How far the merging has come. */
+struct merged {
+    struct frame *end;
+    size_t python_count;
+};
 
 /* Each eval call leaves a marker on the C stack, and its Python frames go just before the native
- * frame that holds the marker. Returns how many Python frames found their place. */
-static size_t interleave(struct stack *stack) {
+ * frame that holds the marker. */
+static struct merged interleave(struct stack *stack) {
     const struct python_stack *python = &stack->python;
-    size_t placed = 0, sound_placed = 0, sound_count = 0, shown = python->count;
+    struct frame *out = stack->frames;
+    struct merged sound = {out, 0};
+    size_t placed = 0, shown = python->count;
     while (shown && !python->frames[shown - 1].key)
-        shown--; /* a launcher's frames are hidden */
-    for (size_t i = 0; i < stack->native_count; i++) {
+        shown--;             /* a launcher's frames are hidden */
+    bool mismatched = false; /* as in a greenlet's switch, where the C stack is another's */
+    for (size_t i = 0; i < stack->native_count && !mismatched; i++) {
         const struct native_frame *native = &stack->native[i];
         /* An eval call that is returning, or was stepped over, has its marker a little lower. */
         uintptr_t floor = i > 0 ? stack->native[i - 1].sp : native->sp - 4096;
@@ -56,23 +78,22 @@ static size_t interleave(struct stack *stack) {
             if (marker < floor || marker >= native->cfa)
                 break;
             is_eval = marker >= native->sp;
-            add_python(stack, placed);
+            out = add_python(out, python, placed);
         }
         enum sp_role outside = placed == 0 ? SP_LEAF : placed < shown ? SP_BETWEEN : SP_ROOT;
-        add_native(stack, native, is_eval ? SP_EVAL : outside);
-        if (is_eval) {
-            sound_count = stack->frame_count;
-            sound_placed = placed;
-        }
+        out = add_native(out, native, is_eval ? SP_EVAL : outside);
+        mismatched = is_eval && !can_be_eval(native);
+        if (is_eval && !mismatched)
+            sound = (struct merged){out, placed};
     }
-    /* The native stack is whole, yet some Python frames are in none of it: there is no telling
-     * which of the last native frames are their callers, so show none rather than a false order. */
-    if (placed < python->count && stack->native_stop == UNWIND_ROOT && stack->native_count) {
-        stack->frame_count = sound_count;
+    /* If the native stack is whole, yet some Python frames are in none of it, there is no telling
+     * which of the last native frames are their callers: show none rather than a false order. */
+    bool whole = stack->native_count && stack->native_stop == UNWIND_ROOT;
+    if (mismatched || (whole && placed < python->count)) {
         stack->native_stop = UNWIND_NO_PROGRESS;
-        return sound_placed;
+        return sound;
     }
-    return placed;
+    return (struct merged){out, placed};
 }
 
 void stack_complete(struct stack *stack, uintptr_t state) {
@@ -81,16 +102,17 @@ void stack_complete(struct stack *stack, uintptr_t state) {
     pyframes_read(&stack->python, &stack->memory, state);
     stack->label_size = labels_read(&stack->memory, state, stack->labels);
 
-    stack->frame_count = 0;
-    size_t placed = interleave(stack);
+    struct merged merged = interleave(stack);
+    struct frame *out = merged.end;
     if (stack->native_count && stack->native_stop != UNWIND_ROOT)
-        add_marker(stack, stack->native_stop == UNWIND_DEPTH ? SP_TRUNCATED : SP_NATIVE_GAP);
-    for (; placed < python->count; placed++)
-        add_python(stack, placed);
+        *out++ = marker_frame(stack->native_stop == UNWIND_DEPTH ? SP_TRUNCATED : SP_NATIVE_GAP);
+    for (size_t i = merged.python_count; i < python->count; i++)
+        out = add_python(out, python, i);
     if (python->partial && python->count == 0)
-        add_marker(stack, SP_PARTIAL);
-    if (stack->frame_count == 0)
-        add_marker(stack, SP_NO_PYTHON);
+        *out++ = marker_frame(SP_PARTIAL);
+    if (out == stack->frames)
+        *out++ = marker_frame(SP_NO_PYTHON);
+    stack->frame_count = (size_t)(out - stack->frames);
 }
 
 size_t stack_record_size(const struct stack *stack, size_t kernel_count) {
