@@ -127,35 +127,35 @@ static bool find_texts(struct memory *memory, const PyCodeObject *code, bool pro
            find_bytes(memory, code->co_linetable, proven, &out->lines);
 }
 
-/* Hashes whole words. Objects end on a word boundary, so the last one can be read and masked. */
-static bool hash_text(struct memory *memory, struct text text, size_t limit, bool proven,
-                      uint64_t *hash) {
-    uint64_t buffer[HASHED_TEXT_BYTES / 8];
-    size_t skipped = text.size > limit ? (text.size - limit + 7) & ~(size_t)7 : 0;
-    size_t size = text.size - skipped;
-    *hash = hash_mix(*hash, text.size);
-    if (size == 0)
-        return true;
-    const char *bytes =
-        look_at(memory, text.data + skipped, (size + 7) & ~(size_t)7, buffer, proven);
-    if (!bytes)
-        return false;
-    for (size_t at = 0; at < size; at += 8) {
-        uint64_t word;
-        memcpy(&word, bytes + at, 8);
-        *hash = hash_mix(*hash, size - at < 8 ? word << 8 * (8 - (size - at)) : word);
-    }
-    return true;
+/* Hashes whole words. Objects end on a word boundary, so the last one can be read and masked.
+ * 0 if it cannot be read. */
+static uint64_t hash_text(struct memory *memory, const struct text *text, size_t limit, bool proven,
+                          void *buffer) {
+    size_t skipped = text->size > limit ? (text->size - limit + 7) & ~(size_t)7 : 0;
+    size_t size = text->size - skipped, words = (size + 7) / 8;
+    uint64_t hash = hash_mix(0, text->size + 1);
+    if (words == 0)
+        return hash;
+    const uint64_t *data = look_at(memory, text->data + skipped, 8 * words, buffer, proven);
+    if (!data)
+        return 0;
+    for (size_t i = 0; i < words - 1; i++)
+        hash = hash_mix(hash, data[i]);
+    return hash_mix(hash, data[words - 1] << 8 * (8 * words - size));
 }
 
-__attribute__((noinline)) static bool hash_contents(struct memory *memory, const PyCodeObject *code,
-                                                    bool proven, uint64_t *hash) {
+/* On 3.11 this runs for every frame of every sample, so it is compiled in one piece. */
+__attribute__((noinline, flatten)) static uint64_t
+hash_contents(struct memory *memory, const PyCodeObject *code, bool proven) {
+    uint64_t buffer[HASHED_TEXT_BYTES / 8];
     struct code_texts texts;
-    *hash = hash_mix(*hash, (uint64_t)code->co_firstlineno << 32 | (uint32_t)item_count(code));
-    return find_texts(memory, code, proven, &texts) &&
-           hash_text(memory, texts.name, HASHED_TEXT_BYTES, proven, hash) &&
-           hash_text(memory, texts.file, HASHED_TEXT_BYTES, proven, hash) &&
-           hash_text(memory, texts.lines, HASHED_LINE_TABLE_BYTES, proven, hash);
+    if (!find_texts(memory, code, proven, &texts))
+        return 0;
+    uint64_t name = hash_text(memory, &texts.name, HASHED_TEXT_BYTES, proven, buffer);
+    uint64_t file = hash_text(memory, &texts.file, HASHED_TEXT_BYTES, proven, buffer);
+    uint64_t lines = hash_text(memory, &texts.lines, HASHED_LINE_TABLE_BYTES, proven, buffer);
+    uint64_t extent = (uint64_t)code->co_firstlineno << 32 | (uint32_t)item_count(code);
+    return name && file && lines ? hash_mix(hash_mix(hash_mix(extent, name), file), lines) : 0;
 }
 
 /* Another thread may resize the dictionary meanwhile, so all of this is read by kernel copy. */
@@ -227,11 +227,12 @@ __attribute__((noinline)) static bool describe(struct memory *memory, uint64_t k
 uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header, uintptr_t globals,
                     bool proven) {
     const PyCodeObject *code = header;
-    uint64_t key = hash_mix(hash_mix(0, address), code_version(code));
-    if (code_version(code))
-        key = hash_mix(key, (uintptr_t)code->co_qualname); /* interpreters count separately */
-    else if (!hash_contents(memory, code, proven, &key))
+    /* Each interpreter counts versions separately, hence the name's address. */
+    uint64_t identity =
+        code_version(code) ? hash_mix(hash_mix(0, code_version(code)), (uintptr_t)code->co_qualname)
+                           : hash_contents(memory, code, proven);
+    if (!identity)
         return 0;
-    key |= 1;
+    uint64_t key = hash_mix(identity, address) | 1;
     return is_known(key) || describe(memory, key, code, globals, proven) ? key : 0;
 }

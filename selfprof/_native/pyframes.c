@@ -120,7 +120,8 @@ static void follow_cframe(struct walk *walk, const _PyInterpreterFrame *frame) {
 #endif
 }
 
-static const _PyInterpreterFrame *read_frame(struct walk *walk, uintptr_t address, bool proven) {
+static inline const _PyInterpreterFrame *read_frame(struct walk *walk, uintptr_t address,
+                                                    bool proven) {
     void *buffer = walk->stack->buffers[0];
     /* The likeliest junk, which may point into memory that another thread is unmapping. */
     if (HAS_CFRAME && !proven && address == walk->top &&
@@ -181,7 +182,7 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
     return nothing_to_find || (outermost == chunk.start && !chunk.previous);
 }
 
-static const PyCodeObject *read_code(struct walk *walk, uintptr_t address, bool proven) {
+static inline const PyCodeObject *read_code(struct walk *walk, uintptr_t address, bool proven) {
     const PyCodeObject *code =
         look_at(walk->memory, address, CODE_HEADER_SIZE, walk->stack->buffers[1], proven);
     if (!code || !is_instance(code, &PyCode_Type))
