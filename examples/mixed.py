@@ -1,4 +1,4 @@
-"""A few seconds of Python and native work, calling each other. Try: selfprof run examples/mixed.py"""
+"""Python and native work, calling each other. Try: selfprof run examples/mixed.py"""
 
 import json
 import random

@@ -15,7 +15,7 @@ from selfprof._record import spans, threads
 from selfprof._record.decode import Decoder
 from selfprof._record.plan import Plan
 from selfprof._record.samples import BLOCKED, Labeller
-from selfprof._record.tasks import TaskWatcher
+from selfprof._record.tasks import TaskWatcher, blind_spots
 
 _OWN_THREADS = "selfprof"
 
@@ -42,6 +42,8 @@ class Collector:
 
     def collect(self, *, settle: bool) -> Recording:
         """With `settle`, the waits that are under way are counted up to now."""
+        if self.tasks and settle:
+            self.tasks.look()
         waits = self.tasks.take() if self.tasks else {}
         stacks = [[*self._decoder.ids_of(wait.frames), lib.SP_AWAITING] for wait in waits]
         last, now = self._last, self._read_meters()
@@ -97,7 +99,7 @@ class Collector:
             found["unarmed"] = "some threads are not sampled: the system refused them a timer"
         for topic, notice in found.items():
             warn_once(topic, notice)
-        return tuple(found.values())
+        return (*found.values(), *(blind_spots() if self.tasks else ()))
 
 
 def _command() -> str:

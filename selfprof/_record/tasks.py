@@ -22,6 +22,7 @@ _COST_SHARE = 0.015  # of a core
 _MIN_PAUSE = 0.01
 _PAUSE_WITHOUT_TASKS = 0.05
 _PAUSE_WITHOUT_ASYNCIO = 0.25
+_FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
 _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
 
 
@@ -53,7 +54,7 @@ class TaskWatcher:
     def look(self) -> None:
         now, began = time.monotonic_ns(), time.thread_time()
         elapsed, self._last_look_ns = now - self._last_look_ns, now
-        if "asyncio" not in sys.modules or not getattr(sys, "_is_gil_enabled", lambda: True)():
+        if "asyncio" not in sys.modules or _FREE_THREADED:
             self.due = time.monotonic() + _PAUSE_WITHOUT_ASYNCIO
             return
         tasks, scale = _some_tasks()
@@ -89,6 +90,14 @@ class TaskWatcher:
             running = busy.get(tids[key], 0) / runners.count(tids[key]) if key in ran else 0
             if wait is not None and elapsed > running:
                 self._waits[wait] = self._waits.get(wait, 0) + int(elapsed - running)
+
+
+def blind_spots() -> Iterator[str]:
+    """Notices of the waits that this process has and that we cannot see."""
+    if _FREE_THREADED and "asyncio" in sys.modules:
+        yield "on free-threaded Python, the waits of asyncio tasks show only as their event loop's"
+    if "gevent.hub" in sys.modules:
+        yield "the waits of greenlets show only as their hub's"
 
 
 def _some_tasks() -> tuple[list[tuple[Any, int]], float]:

@@ -13,7 +13,7 @@ def forbid(call, error):
 def resident_mb():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
 def timers():
-    return open("/proc/self/timers").read().count("ID:")
+    return open("/proc/self/timers").read().count("ClockID:")
 def in_threads(count, target):
     threads = [threading.Thread(target=target, name=f"worker {{it}}") for it in range(count)]
     [it.start() for it in threads], [it.join() for it in threads]
