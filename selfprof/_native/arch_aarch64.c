@@ -101,25 +101,23 @@ static bool is_branch(uint32_t instruction) { /* of any kind, or a system instru
     return (instruction & 0x1c000000) == 0x14000000 && !is_hint(instruction);
 }
 
-/* Assembly kernels need nothing here: the link register and the frame pointer serve instead.
- * But a program linked against an old glibc, as conda's Python is, has no FDE for _start. That
- * begins by clearing both registers, and runs straight on to its first call. */
-uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
-                           struct cfi_machine *machine) {
+/* It clears the frame pointer and the link register, and runs straight on to its call. */
+uintptr_t arch_find_entry(struct cfi_reader *code, uintptr_t address, uintptr_t lowest) {
     uintptr_t call = address - address % 4;
     for (uintptr_t pc = call - 4; pc > lowest && call - pc <= 4 * MAX_ENTRY_INSTRUCTIONS; pc -= 4) {
         uint32_t instruction = instruction_at(code, pc);
         if (!instruction || is_branch(instruction))
             break;
-        if (instruction == CLEAR_LR && instruction_at(code, pc - 4) == CLEAR_FP) {
-            memset(&machine->row, 0, sizeof machine->row);
-            machine->row.return_column = REGISTER_RETURN;
-            machine->row.columns[REGISTER_RETURN].how = CFI_UNDEFINED;
-            machine->start = pc + 4;
-            machine->end = call + 4;
+        if (instruction == CLEAR_LR && instruction_at(code, pc - 4) == CLEAR_FP)
             return pc - 4;
-        }
     }
+    return 0;
+}
+
+/* The link register and the frame pointer serve instead. */
+uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,
+                           struct cfi_machine *machine) {
+    (void)code, (void)address, (void)lowest, (void)machine;
     return 0;
 }
 

@@ -10,6 +10,7 @@ enum {
     ENCODED_RSP = 4,
     LONGEST_CALL = 7,
     MAX_EXIT_INSTRUCTIONS = 24,
+    MAX_ENTRY = 48,
 
     KERNEL_ALIGNMENT = 512,
     KERNEL_PROLOGUE = 96, /* by here, the registers are saved */
@@ -173,6 +174,19 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
         return (accept(code, 0xc3, 1) || accept(code, 0x25ff, 2)) && finish_exit(code, row);
     }
     return false;
+}
+
+/* It begins `xor %ebp, %ebp; mov %rdx, %r9`, and has a hlt after its call. */
+uintptr_t arch_find_entry(struct cfi_reader *code, uintptr_t address, uintptr_t lowest) {
+    jump(code, address + 1);
+    if (!accept(code, 0xf4, 1))
+        return 0;
+    for (uintptr_t start = address; start >= lowest && address - start <= MAX_ENTRY; start--) {
+        jump(code, start);
+        if (accept(code, 0xd18949ed31, 5))
+            return start;
+    }
+    return 0;
 }
 
 /* The frame size, if the code begins `sub $size, %rsp; mov %rbx, (%rsp)`. Else 0. */

@@ -54,6 +54,9 @@ bool arch_follows_call(struct cfi_reader *code, uintptr_t pc, uintptr_t *target)
 /* If a few plain instructions lead from pc out of the function, the row that they imply. */
 bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *);
 
+/* If the address is in the call that a program's _start makes, where _start begins. Else 0. */
+uintptr_t arch_find_entry(struct cfi_reader *code, uintptr_t address, uintptr_t lowest);
+
 /* If the address is in the body of an assembly kernel whose prologue and epilogue agree, the
  * kernel's start, with its row and extent in `machine`. Else 0. Reads nothing below `lowest`. */
 uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t lowest,

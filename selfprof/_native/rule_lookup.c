@@ -64,6 +64,15 @@ bool lookup_module(struct lookup *lookup, uintptr_t address) {
     return found;
 }
 
+/* A program that was linked against an old glibc, as conda's are, has no FDE for _start. */
+static void make_root(struct cfi_machine *machine, uintptr_t address) {
+    memset(&machine->row, 0, sizeof machine->row);
+    machine->row.return_column = REGISTER_RETURN;
+    machine->row.columns[REGISTER_RETURN].how = CFI_UNDEFINED;
+    machine->start = address;
+    machine->end = address + 1;
+}
+
 /* Fills `machine`, and of `fde` at least its start and whether it is a signal frame. */
 static enum cfi_status find_row(struct lookup *lookup, struct module *module, uintptr_t address) {
     struct cfi_reader *reader = &lookup->tables;
@@ -79,7 +88,11 @@ static enum cfi_status find_row(struct lookup *lookup, struct module *module, ui
     modules_want_index(module);
     uintptr_t lowest = fde->end > lookup->place->start ? fde->end : lookup->place->start;
     cfi_open_mapped(reader, !module->permanent);
-    *fde = (struct fde){.start = arch_read_kernel(reader, address, lowest, &lookup->machine)};
+    *fde = (struct fde){.start = arch_find_entry(reader, address, lowest)};
+    if (fde->start)
+        make_root(&lookup->machine, address);
+    else
+        fde->start = arch_read_kernel(reader, address, lowest, &lookup->machine);
     return fde->start ? CFI_OK : CFI_MISSING;
 }
 

@@ -1,6 +1,7 @@
 """Unusual, false and missing unwind data, at every instruction."""
 
 import pytest
+from support import run, tool
 from unwind.unwinding import in_leaf, outcomes
 
 
@@ -119,3 +120,30 @@ def test_no_instruction_of_code_without_data_gives_an_impossible_stack(
     assert {stack[1] for stack in stacks} == {"inner", "middle", "outer"}
     for _, *names in stacks:
         assert " ".join(names) in "inner middle outer sampler_step main"
+
+
+@pytest.mark.parametrize("toolchain", ["gcc", "aarch64"], indirect=True)
+def test_a_start_without_unwind_data_is_still_the_root(toolchain, tmp_path):
+    original, objcopy = (
+        run(toolchain.command[0], question).stdout.strip()
+        for question in ("-print-file-name=Scrt1.o", "-print-prog-name=objcopy")
+    )
+    run(tool(objcopy), "-R", ".eh_frame", original, tmp_path / "Scrt1.o")
+    samples = toolchain.calls("plain", "timer", 50, flags=["-pie", f"-B{tmp_path}"])
+    assert {(s.stop, s.names[-1]) for s in in_leaf(samples, "leaf")} == {("root", "_start")}
+
+
+def test_aarch64_stubs_and_veneers_lead_to_their_caller(aarch64, tmp_path):
+    source = tmp_path / "far.c"
+    source.write_text("""
+        #pragma GCC visibility push(default)
+        void through_stub(void) {}
+        __attribute__((noipa, section("far"))) static void through_veneer(void) {}
+        void outer(long rounds) { while (rounds--) through_stub(), through_veneer(); }
+    """)
+    far = "-Wl,--section-start=far=0x10000000"
+    library = aarch64.compile(tmp_path / "far.so", "-shared", source, far)
+    samples = aarch64.calls("outer", "timer", 400, env={"LIBRARY": str(library)})
+    samples = [s for s in samples if s.frames[0].library == "far.so" and s.names[0] != "outer"]
+    assert {s.names[0] for s in samples} >= {"?", "___veneer"}  # "?" is the PLT
+    assert {(s.stop, *s.names[1:3]) for s in samples} == {("root", "outer", "run")}
