@@ -30,7 +30,7 @@ def _unsupported_platform() -> str | None:
     if _in_subinterpreter():
         return (
             "this is a subinterpreter. Start selfprof in the main one (mod_wsgi: "
-            "WSGIApplicationGroup %{GLOBAL}; uWSGI: single-interpreter = true)"
+            "WSGIApplicationGroup %{GLOBAL}; uWSGI: --single-interpreter)"
         )
     return None
 
