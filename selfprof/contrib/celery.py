@@ -1,5 +1,6 @@
 """Profiling for Celery workers."""
 
+import os
 from typing import Any
 
 from celery import signals
@@ -16,7 +17,8 @@ def install(**options: Any) -> None:
 
     It takes the options of the middleware; `slow_requests` then applies to tasks.
     """
-    service = service_for(options)
+    # A prefork pool's processes exit on SIGPROF, and on nearly every other signal.
+    service = service_for({"signal": os.environ.get("SELFPROF_SIGNAL") or "SIGURG"}, options)
 
     def before(task: Any, **_: object) -> None:
         task.request.selfprof_span = service.begin(None, task.name, str)

@@ -159,6 +159,8 @@ class History:
         self, files: list[_File], start_ns: int, end_ns: int, timed: bool, notices: list[str]
     ) -> Iterator[ProfileData]:
         found = False
+        if self._options.mode == "wall":  # a wait has the time of its report, which comes later
+            end_ns += 10**9
         for file in files:
             since, until = (max(it - file.start_ns, 0) / 1e9 for it in (start_ns, end_ns))
             path = os.path.join(self._directory.path, file.name)

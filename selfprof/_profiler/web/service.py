@@ -1,14 +1,12 @@
 """A middleware's options, and the worker that serves them in the present process."""
 
-import os
-import sys
 import threading
 from _thread import RLock
 from collections.abc import Mapping
 from os import getpid
 from typing import TYPE_CHECKING, Any
 
-from selfprof._model.errors import Error, OptionError, UnsupportedError, warn_once
+from selfprof._model.errors import Error, OptionError, warn_once
 from selfprof._model.options import Options, resolve
 from selfprof._profiler.web.request import FindRoute, Request
 from selfprof._record.support import require_extension
@@ -46,11 +44,6 @@ class Service:
             self._warn()
 
     def _prepare(self) -> None:
-        if _in_subinterpreter():
-            raise UnsupportedError(
-                "this application runs in a subinterpreter; give it the main one, with uWSGI's "
-                "--single-interpreter or mod_wsgi's WSGIApplicationGroup %{GLOBAL}"
-            )
         require_extension()
         # Imported now, so that no request waits for it and workers share it.
         from selfprof._profiler.web import worker
@@ -125,15 +118,3 @@ def service_for(*settings: object) -> Service:
 
 def _words(error: Exception) -> str:
     return str(error) if isinstance(error, Error) else repr(error)
-
-
-def _in_subinterpreter() -> bool:
-    if sys.implementation.name != "cpython" or os.name != "posix":
-        return False
-    if sys.version_info >= (3, 12):
-        return not __import__("_thread")._is_main_interpreter()
-    try:
-        interpreters = __import__("_xxsubinterpreters")
-    except ImportError:
-        return False
-    return bool(interpreters.get_current() != interpreters.get_main())
