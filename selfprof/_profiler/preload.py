@@ -1,7 +1,8 @@
 """Imports what an export needs before it is needed.
 
 `start()` leaves these modules out to be quick. But by the end, the process may have become a user
-who cannot read them, or a deployment may have replaced them.
+who cannot read them, or a deployment may have replaced them. And an import that is under way on our
+thread when gevent patches the locks would never release its own.
 """
 
 import os
@@ -20,7 +21,7 @@ _OCCASIONAL = (
 )
 _USER_CHANGES = ("setuid", "seteuid", "setreuid", "setresuid")
 
-_suffixes = {".pb.gz"}
+_suffixes: set[str] = set()  # of the outputs so far
 _guarded = False
 
 
@@ -32,18 +33,28 @@ def for_export(path: str | None) -> None:
 def before_user_changes(path: str | None) -> None:
     """Only where it matters: for root, with an installation that is closed to other users."""
     global _guarded
-    _suffixes.add(_suffix(path))
+    _suffixes.update((_suffix(path), _suffix(None)))
     if not _guarded and os.geteuid() == 0 and (_is_closed(os.__file__) or _is_closed(__file__)):
         _guarded = True
         for name in _USER_CHANGES:
             setattr(os, name, _loading_first(getattr(os, name)))
 
 
+def before_gevent_patches(event: object) -> None:
+    """gevent calls this for each module, as a plugin, in every process."""
+    if _suffixes and getattr(event, "module_name", "") in ("thread", "_thread", "threading"):
+        _load_all()
+
+
+def _load_all() -> None:
+    _load(*_USUAL, *_OCCASIONAL.split())
+    for suffix in list(_suffixes):
+        _rehearse(suffix)
+
+
 def _loading_first(change_user: Callable[..., None]) -> Callable[..., None]:
     def changing_user(*ids: int) -> None:
-        _load(*_USUAL, *_OCCASIONAL.split())
-        for suffix in list(_suffixes):
-            _rehearse(suffix)
+        _load_all()
         change_user(*ids)
 
     return changing_user

@@ -132,17 +132,20 @@ def test_memory_levels_off_under_endless_new_code_threads_and_labels(program):
             with selfprof.labels(**{"request": name, name[:20]: 1}):
                 names["level_0"]()
             names.clear()
-    selfprof.start("disk/out/", hz=5000, interval=1)
+    selfprof.start("disk/out/", hz=5000, interval=0.1)
     os.rename("disk", "gone"), open("disk", "w").close()
     peaks = []
-    for _ in range(4):
+    for _ in range(3):
         peaks.append(0)
-        for _ in range(250):
-            in_threads(1, novelty)
+        for _ in range(12):
+            in_threads(15, novelty)
+            exports = selfprof.stats()["failures"]
+            while selfprof.stats()["failures"] == exports:
+                time.sleep(0.02)
             peaks[-1] = max(peaks[-1], resident_mb())
     print(json.dumps(peaks))
     """
     peaks = program(source, timeout=280)
-    print(peaks)
-    # A quarter brings 65,000 new functions, whose names alone are 10 MB.
-    assert peaks[3] - max(peaks[:3]) < 5
+
+    # Each third brings 47,000 new functions, which would take about 40 MB to keep.
+    assert peaks[2] - max(peaks[:2]) < 5

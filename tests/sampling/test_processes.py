@@ -120,9 +120,28 @@ def test_exit_straight_after_start_leaves_one_profile_and_says_nothing(tmp_path)
     assert selfprof.load(path).duration_ns > 0
 
 
+def test_gevent_may_patch_while_our_thread_is_importing(tmp_path):
+    source = """
+    from gevent import monkey
+    def slow_down(event, arguments):
+        if event == "import" and arguments[0] == "selfprof._symbols.table" and not importing:
+            importing.append(True)
+            burn(1)
+    importing = []
+    sys.addaudithook(slow_down)
+    selfprof.start("out/", interval=0.1)
+    while not importing:
+        time.sleep(0.01)
+    monkey.patch_all()
+    while not os.listdir("out") and not selfprof.stats()["failures"]:
+        burn(0.05)
+    print(json.dumps(selfprof.stats()["last_failure"]))
+    """
+    assert run_program(tmp_path, source, timeout=60) is None
+
+
 @pytest.mark.parametrize("order", ["patch, start", "start, patch"])
 def test_profiles_keep_coming_under_gevent_while_a_greenlet_never_yields(tmp_path, order):
-    pytest.importorskip("gevent")
     source = """
     for step in sys.argv[1].split(", "):
         if step == "patch":
