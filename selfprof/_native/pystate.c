@@ -165,8 +165,24 @@ void pystate_each(void (*visit)(uintptr_t state, pid_t tid)) {
     }
 }
 
+/* In musl, a condition's second word heads a list of its waiters. Each is a node of four words on
+ * the waiter's own stack, which links on by its second word and holds the futex. */
+static bool is_musl_waiter(uintptr_t condition, uintptr_t futex) {
+#ifndef __GLIBC__
+    uintptr_t node = condition;
+    for (int i = 0; i < 256 && memory_copy(node + sizeof node, &node, sizeof node) && node; i++)
+        if (futex - node < 4 * sizeof node)
+            return true;
+#endif
+    (void)condition, (void)futex;
+    return false;
+}
+
 bool pystate_is_gil(uintptr_t address) {
-    return gil && address - gil < sizeof(struct _gil_runtime_state);
+    return gil && address &&
+           (address - gil < sizeof(struct _gil_runtime_state) ||
+            is_musl_waiter(gil + offsetof(struct _gil_runtime_state, cond), address) ||
+            is_musl_waiter(gil + offsetof(struct _gil_runtime_state, switch_cond), address));
 }
 
 uintptr_t pystate_gil_holder(void) {

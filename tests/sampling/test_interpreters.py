@@ -1,6 +1,7 @@
 """The ways in which one version of CPython can be built and run."""
 
 import json
+import platform
 import sys
 import sysconfig
 import textwrap
@@ -16,7 +17,7 @@ FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 LIBPYTHON = Path(
     sysconfig.get_config_var("LIBDIR"), f"libpython{sysconfig.get_config_var('LDVERSION')}.so"
 )
-IS_MUSL = "ld-musl" in Path("/proc/self/maps").read_text()
+IS_MUSL = platform.libc_ver()[0] != "glibc"
 HZ = 100  # the slowest tick; perf events give more, but an emulator has none
 
 NESTED = """
