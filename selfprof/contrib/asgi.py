@@ -62,27 +62,39 @@ def _route(source: tuple[_Scope, str]) -> str | None:
     scope, root = source
     if ROUTE_KEY in scope:
         return scope[ROUTE_KEY]  # type: ignore[no-any-return]
-    route = scope.get("route")
-    if route is None:
+    if "endpoint" not in scope:
         return None
-    if hasattr(route, "routes"):  # a mount or a host: nothing inside it has matched
-        if route.routes:
-            return None
-        template = "/{path}"
-    else:
-        # FastAPI keeps the prefixes of included routers apart from the route.
-        included = scope.get("fastapi", {}).get("effective_route_context")
-        template = (included if getattr(included, "original_route", None) is route else route).path
-    mounted = scope.get("root_path", "")[len(root) :]
-    return _mounts(scope.get("router"), mounted) + template if mounted else template
+    prefix, router = "", scope.get("router")
+    if mounted := scope.get("root_path", "")[len(root) :]:
+        prefix, router = _mounts(router, mounted)
+    route = scope.get("route")
+    if route is None or hasattr(route, "routes"):
+        template = _by_endpoint(scope, router) if getattr(router, "routes", None) else "/{path}"
+        return template and prefix + template
+    # FastAPI keeps the prefixes of included routers apart from the route.
+    included = scope.get("fastapi", {}).get("effective_route_context")
+    if getattr(included, "original_route", None) is route:
+        route = included
+    return prefix + str(route.path)
 
 
-def _mounts(router: Any, mounted: str) -> str:
-    """The templates of the mounts that `mounted`, a part of the raw path, went through."""
+def _mounts(router: Any, mounted: str) -> tuple[str, Any]:
+    """The templates of the mounts that a part of the raw path went through, and the last one."""
     for route in getattr(router, "routes", ()):
-        if hasattr(route, "routes") and hasattr(route, "path_regex"):
-            match = route.path_regex.match(mounted + "/")
-            if match and route.path:
-                rest = mounted[match.start("path") - 1 :]
-                return str(route.path) + (_mounts(route, rest) if rest else "")
-    return "/[mount]"
+        is_mount = hasattr(route, "routes") and getattr(route, "path", "")
+        if is_mount and (match := route.path_regex.match(mounted + "/")):
+            rest = mounted[match.start("path") - 1 :]
+            prefix, last = _mounts(route, rest) if rest else ("", route)
+            return route.path + prefix, last
+    return "/[mount]", None
+
+
+def _by_endpoint(scope: _Scope, router: Any) -> str | None:
+    """Not every router notes the route that it chose."""
+    path, endpoint = scope["path"].removeprefix(scope.get("root_path", "")), scope["endpoint"]
+    for route in router.routes:
+        if getattr(route, "endpoint", None) is endpoint and route.path_regex.match(path):
+            return str(route.path)
+        if getattr(route, "app", None) is endpoint and not getattr(route, "routes", True):
+            return "/{path}"  # mounted at the root
+    return None
