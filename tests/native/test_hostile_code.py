@@ -139,9 +139,9 @@ def test_the_handler_neither_allocates_nor_waits_for_the_loader(program):
             thread.start()
         for thread in threads:
             thread.join()
-        print(json.dumps([seen.value, selfprof.stats()["samples"]]))
+        print(json.dumps([selfprof.stats()["samples"], seen.value]))
     """
-    signals, samples = program(source, shim={})
+    samples, signals = program(source, shim={})
     assert signals >= samples > 500
 
 
