@@ -66,32 +66,32 @@ static void submit_chains(struct stack *stack, struct thread *thread,
     }
 }
 
-static bool is_slow(int64_t cost, int64_t since_last, bool backing_off) {
-    return cost * SLOW_SHARE > since_last ||
-           (backing_off && config.event == SP_CPU && cost * SLOW_SHARE > config.period);
+/* Waiting for a processor makes a sample look slow, and would use up a quiet spell. So after a slow
+ * sample, times are the thread's CPU time, which takes a system call to read. */
+static int64_t pacing_clock_ns(const struct thread *thread) {
+    return clock_ns(thread->slow_samples ? CLOCK_THREAD_CPUTIME_ID : CLOCK_MONOTONIC);
 }
 
-/* Being preempted makes a sample look slow. So after a slow one, the next is timed by the thread's
- * CPU clock, which costs two system calls. `began_cpu` is 0 for any other. */
-static void back_off_if_slow(struct thread *thread, int64_t began, int64_t began_cpu) {
-    int64_t now = clock_ns(CLOCK_MONOTONIC);
-    int64_t cost = began_cpu ? clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_cpu : now - began;
+static void back_off_if_slow(struct thread *thread, int64_t began) {
+    int64_t now = pacing_clock_ns(thread), cost = now - began;
     count(&counters.handler_ns, (uint64_t)cost);
-    bool slow = is_slow(cost, now - thread->last_sample_ns, thread->slow_samples >= SLOW_SAMPLES);
+    bool was_slow = thread->slow_samples > 0;
+    bool slow = cost * SLOW_SHARE > now - thread->last_sample_ns ||
+                (thread->slow_samples >= SLOW_SAMPLES && config.event == SP_CPU &&
+                 cost * SLOW_SHARE > config.period);
     thread->slow_samples = slow ? thread->slow_samples + 1 : 0;
-    thread->last_sample_ns = now;
-    if (thread->slow_samples >= SLOW_SAMPLES)
-        thread->quiet_until_ns = now + QUIET_FACTOR * cost;
+    thread->last_sample_ns = slow == was_slow ? now : pacing_clock_ns(thread);
+    thread->quiet_until_ns = thread->slow_samples >= SLOW_SAMPLES ? now + QUIET_FACTOR * cost : 0;
 }
 
 __attribute__((noinline)) static void sample(struct stack *stack, struct thread *thread,
                                              int64_t weight, int64_t now, const void *context) {
-    if (now < thread->quiet_until_ns) {
+    int64_t began = thread->slow_samples ? pacing_clock_ns(thread) : now;
+    if (began < thread->quiet_until_ns) {
         count(&counters.backed_off, 1);
         thread->carried_weight += thread->perf_ring ? 0 : weight;
         return;
     }
-    int64_t cpu_ns = thread->slow_samples ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0;
     take_stack(stack, thread, context);
     struct sample_record header = {
         .time_ns = now,
@@ -107,7 +107,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
         stack_submit(stack, 0, &header);
         count(&counters.samples, 1);
     }
-    back_off_if_slow(thread, now, cpu_ns);
+    back_off_if_slow(thread, began);
 }
 
 static bool has_room(const struct thread *thread, const ucontext_t *context) {
