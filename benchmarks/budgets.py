@@ -1,0 +1,200 @@
+"""What selfprof costs when idle, at its start and end, over a long run, and as programs grow.
+
+Each measurement runs in a fresh process. Name some to run only those.
+"""
+
+import ctypes
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from itertools import cycle
+from pathlib import Path
+from wsgiref.util import setup_testing_defaults
+
+sys.path.append(str(Path(__file__).with_name("peers")))
+
+STARTING = """
+import ctypes, os, sys, time
+for name in os.listdir("."):
+    ctypes.CDLL("./" + name)
+began = time.perf_counter()
+import selfprof
+selfprof.start()
+print(time.perf_counter() - began)
+os._exit(sys.stdout.flush() or 0)
+"""
+
+
+def starting():
+    def milliseconds():
+        runs = [subprocess.check_output([sys.executable, "-c", STARTING]) for _ in range(15)]
+        return statistics.median(map(float, runs)) * 1000
+
+    print(f"import and start(): {milliseconds():.1f} ms")
+    library = (
+        subprocess.run(
+            ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "0.so"],
+            input=b"void f(void) {}",
+            check=True,
+        )
+        and Path("0.so").read_bytes()
+    )
+    for number in range(1, 300):
+        Path(f"{number}.so").write_bytes(library)
+    print(f"the same with 300 libraries: {milliseconds():.1f} ms")
+
+
+def _idle_share(threads, **options):
+    import selfprof
+
+    for _ in range(threads):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    with selfprof.profile(**options):
+        time.sleep(7)
+        began = time.process_time()
+        time.sleep(15)
+        return (time.process_time() - began) / 15
+
+
+def idle():
+    print(f"an idle process: {_idle_share(0):.3%} of a core")
+
+
+def idle_threads():
+    print(f"500 idle threads in wall mode: {_idle_share(500, mode='wall'):.2%} of a core")
+
+
+def _server():
+    """Returns a function that serves requests for some seconds."""
+    import shop
+    from trial import PATHS
+
+    def serve(seconds):
+        end = time.monotonic() + seconds
+        for address in cycle(PATHS):
+            path, _, query = address.partition("?")
+            environ = {"PATH_INFO": path, "QUERY_STRING": query}
+            setup_testing_defaults(environ)
+            shop.application(environ, lambda *_: None).close()
+            if time.monotonic() > end:
+                return
+
+    serve(3)
+    return serve
+
+
+def _resident_mb():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def stopping():
+    import selfprof
+
+    serve = _server()
+    selfprof.start("out.pb.gz")
+    serve(60)
+    began = time.perf_counter()
+    selfprof.stop()
+    print(f"stop() after 60 s of Django: {(time.perf_counter() - began) * 1000:.0f} ms")
+
+
+def long_run():
+    serve = _server()
+    before = _resident_mb()
+    import selfprof
+
+    selfprof.start("out/")
+    for minute in range(1, 6):
+        began = time.process_time() - time.thread_time()
+        serve(60.5)
+        beside = (time.process_time() - time.thread_time() - began) / 60.5
+        more = _resident_mb() - before
+        print(f"Django, minute {minute}: {more:.1f} MB more; our threads {beside:.2%} of a core")
+
+
+def gil():
+    """The CPU time that our threads get while the program waits to have the GIL back."""
+    import selfprof
+
+    serve = _server()
+    selfprof.start("out/", hz=1000, interval=6)  # as many samples as in a minute at 100 Hz
+    serve(4.8)
+    tasks = Path("/proc/self/task").iterdir()
+    (tid,) = [int(it.name) for it in tasks if (it / "comm").read_text() == "selfprof\n"]
+    release, waits, last = ctypes.CDLL(None).usleep, [], time.clock_gettime(~tid << 3 | 6)
+    while not any(it.endswith(".gz") for it in os.listdir("out")):
+        release(50)
+        now = time.clock_gettime(~tid << 3 | 6)
+        waits.append(now - last)
+        last = now
+    print(f"longest hold of the GIL, first export included: {max(waits) * 1000:.1f} ms")
+
+
+def _microseconds_a_sample(work, hz=1000):
+    import selfprof
+
+    with selfprof.profile("out.pb.gz", hz=hz):
+        work()
+        stats, began = selfprof.stats(), time.process_time()
+    ending = time.process_time() - began
+    own = selfprof.load("out.pb.gz").filter(labels={"thread": "selfprof"}).cpu_ns
+    return ((stats["handler_ns"] + own) / 1e9 + ending) / stats["samples"] * 1e6
+
+
+def growth():
+    def spin(seconds=2.0):
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            for _ in range(2000):
+                pass
+
+    def deep(levels):
+        return deep(levels - 1) if levels else spin()
+
+    def crowded(count):
+        done = threading.Event()
+        for _ in range(count):
+            threading.Thread(target=done.wait).start()
+        spin()
+        done.set()
+
+    def varied(count):
+        names = {"spin": spin}
+        exec(compile("spin(0.001)\n" * count, "varied.py", "exec"), names)
+        spin(4 - count / 1000)
+
+    _microseconds_a_sample(lambda: spin(0.1))
+    for name, work, size in (
+        ("frames", deep, 50),
+        ("threads", crowded, 50),
+        ("stacks", varied, 400),
+    ):
+        costs = [_microseconds_a_sample(lambda: work(it)) for it in (size, 10 * size)]  # noqa: B023
+        print(f"{size} and {10 * size} {name}: {costs[0]:.0f} and {costs[1]:.0f} µs a sample")
+
+
+MEASUREMENTS = [starting, idle, idle_threads, gil, growth, stopping, long_run]
+
+
+def main():
+    known = {it.__name__: it for it in MEASUREMENTS}
+    names = sys.argv[1:] or list(known)
+    if not set(names) <= set(known):
+        sys.exit(f"the measurements are {', '.join(known)}")
+    if len(names) > 1:
+        for name in names:
+            subprocess.check_call([sys.executable, __file__, name])
+        return
+    with tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        known[names[0]]()
+        sys.stdout.flush()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

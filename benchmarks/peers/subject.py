@@ -1,0 +1,110 @@
+"""One workload under one profiler. It reads settings.json, and writes result.json and exits.
+
+The workload has the last core to itself, and the profiler's threads and processes have the first.
+"""
+
+import ctypes
+import json
+import os
+import statistics
+import time
+import traceback
+
+import profilers
+import workloads
+
+WARM_UP_SECONDS = 1.5
+SLICE_SECONDS = 0.1
+PROBE_NS = 200_000
+
+
+def thread_seconds(tid):
+    return time.clock_gettime(~tid << 3 | 6)
+
+
+def resident_mb(pid):
+    with open(f"/proc/{pid}/statm") as file:
+        return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+class Meter:
+    def __init__(self):
+        with open("settings.json") as file:
+            self.settings = json.load(file)
+        self._library = ctypes.PyDLL(self.settings["probe"])  # some see only the GIL's holder
+        self._counters = [
+            ctypes.c_int64.in_dll(self._library, it) for it in ("probed_ns", "missing_ns")
+        ]
+        self._steps, self._due = self._run(), 0.0
+        self._cores = sorted(os.sched_getaffinity(0))
+
+    def probe(self):
+        self._library.probe(ctypes.c_int64(PROBE_NS))
+        return ""
+
+    def go_on(self):
+        """Call it between steps of the work, on the main thread."""
+        if time.monotonic() >= self._due:
+            try:
+                self._due = time.monotonic() + next(self._steps)
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+
+    def _run(self):
+        settings, seconds = self.settings, self.settings["seconds"]
+        yield 0.5
+        self._own = [int(it) for it in os.listdir("/proc/self/task")]
+        os.sched_setaffinity(0, self._cores[:1])
+        memory = resident_mb("self")
+        stop = profilers.ALL[settings["profiler"]](settings["hz"], settings)
+        for tid in self._own:
+            os.sched_setaffinity(tid, self._cores[-1:])
+        truth = dict(workloads.cpu_seconds)
+        yield seconds + WARM_UP_SECONDS  # the first export loads code, so measure the second
+        began, beside, shares = time.monotonic(), self._seconds_beside(), []
+        while time.monotonic() < began + seconds:
+            self._counters[0].value = self._counters[1].value = 0
+            yield SLICE_SECONDS
+            shares.append(self._counters[1].value / self._counters[0].value)
+        result = {
+            "interrupted": statistics.median(shares),  # the machine's own stalls are rare but long
+            "beside": (self._seconds_beside() - beside) / (time.monotonic() - began),
+            "memory_mb": sum(map(resident_mb, ["self", *profilers.outsiders])) - memory,
+            "truth": {name: workloads.cpu_seconds[name] - it for name, it in truth.items()},
+            "stacks": stop(),
+        }
+        with open("result.json", "w") as file:
+            json.dump(result, file)
+        os._exit(0)
+
+    def _seconds_beside(self):
+        others = {int(it) for it in os.listdir("/proc/self/task")} - set(self._own)
+        outside = [time.clock_gettime(~pid << 3 | 2) for pid in profilers.outsiders]
+        return sum(map(thread_seconds, others)) + sum(outside)
+
+
+def served():
+    """For gunicorn."""
+    import shop
+
+    meter = Meter()
+    shop.hooks["probe"] = meter.probe
+
+    def application(environ, start_response):
+        meter.go_on()
+        return shop.application(environ, start_response)
+
+    return application
+
+
+def main():
+    meter = Meter()
+    step = getattr(workloads, meter.settings["workload"])(meter.probe)
+    while True:
+        meter.go_on()
+        step()
+
+
+if __name__ == "__main__":
+    main()
