@@ -11,7 +11,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/auxv.h>
 
 enum {
     SNAPSHOTS = 8,
@@ -22,7 +21,6 @@ enum {
 static struct snapshot snapshots[SNAPSHOTS], empty_snapshot;
 static struct snapshot *_Atomic current = &empty_snapshot;
 static atomic_bool unloading_seen, any_index_wanted;
-static atomic_uintptr_t entry_point;
 
 struct snapshot *modules_acquire(void) {
     for (int try = 0; try < ACQUIRE_TRIES; try++) {
@@ -71,10 +69,6 @@ void modules_want_index(struct module *module) {
         module->index_wanted = true;
         any_index_wanted = true;
     }
-}
-
-uintptr_t modules_entry_point(void) {
-    return entry_point;
 }
 
 /* Nothing below runs in signal context. A module is seen, published, unloaded, then forgotten. */
@@ -237,7 +231,6 @@ void modules_refresh(void) {
     int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
     unsigned long long changes = modules_scan_changes();
     if (current == &empty_snapshot || changes != published_loads + published_unloads) {
-        entry_point = getauxval(AT_ENTRY);
         struct snapshot *spare = reclaim();
         if (spare && modules_scan(&scan))
             publish(spare, &scan, began_ns);

@@ -87,6 +87,3 @@ bool modules_still_loaded(const struct module *);
 bool modules_come_and_go(void);
 
 void modules_want_index(struct module *);
-
-/* Where the kernel started the program. */
-uintptr_t modules_entry_point(void);

@@ -16,7 +16,6 @@ struct unwind_scratch {
 
 enum {
     RED_ZONE = 128,
-    START_SIZE = 64,          /* _start makes its one call within this many bytes */
     LIKELY_STACK = 256 << 10, /* above sp, on a stack whose extent is unknown */
 };
 
@@ -86,14 +85,6 @@ static enum unwind_stop take_frame(struct unwind_scratch *scratch, struct memory
     bool interrupted = registers->interrupted;
     uintptr_t address = registers->pc - !interrupted, sp = registers->value[REGISTER_SP];
     enum cfi_status found = lookup_rule(lookup, address);
-    uintptr_t into_start = address - modules_entry_point();
-    if (found == CFI_OK && !interrupted && into_start < START_SIZE &&
-        lookup->found.rule.kind == RULE_MISSING) {
-        /* Older C libraries give _start no unwind data. */
-        *(*next)++ =
-            (struct native_frame){address, sp, sp, lookup->place->id, (uint32_t)into_start};
-        return UNWIND_ROOT;
-    }
     if (found == CFI_MISSING || (found == CFI_OK && lookup->found.rule.kind == RULE_MISSING))
         if (!guess_is_plausible(&scratch->guess, registers))
             return found == CFI_MISSING ? UNWIND_NO_MODULE : UNWIND_NO_INFO;

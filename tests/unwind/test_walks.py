@@ -44,11 +44,6 @@ def test_timer_samples_reach_the_root_of_their_thread(toolchain, thread):
     assert {s.stop for s in samples if "run" in s.names} == {"root"}
 
 
-def test_an_entry_point_without_unwind_data_is_still_the_root(gcc):
-    samples = gcc.calls("plain", "step", flags=["bare_start_x86_64.S", "-Wl,-e,bare_start"])
-    assert {(s.stop, s.names[-1]) for s in samples} == {("root", "bare_start")}
-
-
 @GLIBC
 def test_frames_tile_the_stack_and_know_their_function(toolchain):
     for sample in in_leaf(toolchain.calls("plain", "timer", 50), "leaf"):
