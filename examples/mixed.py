@@ -32,7 +32,7 @@ def rank(documents):
 
 def archive(documents):
     """zlib works without the GIL."""
-    zlib.compress(json.dumps(documents).encode(), 9)
+    zlib.compress(json.dumps(documents).encode())
 
 
 def main():

@@ -37,7 +37,6 @@ class Collector:
         self.plan = plan
         self.tasks = TaskWatcher(plan.wish.hz) if plan.wish.wall else None
         self._decoder = decoder
-        self._command = _command()
         self._last = self._read_meters()
 
     def collect(self, *, settle: bool) -> Recording:
@@ -69,7 +68,7 @@ class Collector:
         wish = self.plan.wish
         window = Window(
             pid=os.getpid(),
-            command=self._command,
+            command=_command(),
             mode="wall" if wish.wall else "cpu",
             event=wish.event,
             period=self.plan.period,

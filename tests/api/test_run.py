@@ -78,6 +78,7 @@ def test_stacks_begin_at_the_program_and_the_report_is_on_stderr(tmp_path, launc
     (tmp_path / "job.py").write_text(f"{PRELUDE}\nburn(0.2)\nprint(os.getpid())\n")
     result = run(*launcher, "run", *target.split(), cwd=tmp_path)
     name = f"selfprof-{result.stdout.strip()}.pb.gz"
+    assert result.stderr.startswith("job")
     assert "__main__.burn" in result.stderr
     assert result.stderr.endswith(f"selfprof: wrote {name}\n")
     burning = [names(it) for it in selfprof.load(tmp_path / name).samples()]
