@@ -3,11 +3,12 @@
     python benchmarks/middleware.py
 
 Each line is the CPU time of a call with selfprof less that of the same call without: the best of
-15 rounds, sampling at 100 Hz. The applications do nothing, so that the difference is not lost in
+200 rounds, sampling at 100 Hz. The applications do nothing, so that the difference is not lost in
 their noise; Flask's line is the WSGI middleware with a response that is streamed, as Flask's are.
 """
 
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 from django.conf import settings
@@ -16,7 +17,7 @@ from django.http import HttpResponse
 import selfprof
 from selfprof.contrib import asgi, django, wsgi
 
-CALLS, ROUNDS = 5_000, 15
+CALLS, ROUNDS = 500, 200
 OPTIONS = {"token": "benchmark"}
 
 
@@ -86,10 +87,15 @@ def compare_labels():
         with selfprof.labels(tenant="acme"):
             pass
 
+    def does_nothing():
+        with nullcontext():
+            pass
+
     def made_once():
         with block:
             pass
 
+    compare("for scale: nullcontext", lambda: None, does_nothing)
     compare("labels", lambda: None, made_each_time)
     compare("labels, made once", lambda: None, made_once)
 

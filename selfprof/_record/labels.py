@@ -45,8 +45,8 @@ class labels:
                 break
         if len(values) > MAX_LABELS:
             raise OptionError(f"at most {MAX_LABELS} labels can be given, not {len(values)}")
-        self._encoded = marshal.dumps(cast("Any", values), _VERSION)
-        if len(self._encoded) > _MAX_PLAIN_BYTES:
+        self._encoded = encoded = marshal.dumps(values, _VERSION)
+        if len(encoded) > _MAX_PLAIN_BYTES:
             self._encoded = marshal.dumps(dict(label_pairs(values)), _VERSION)
 
     def __enter__(self) -> None:
@@ -55,11 +55,12 @@ class labels:
 
     def __exit__(self, *exception: object) -> None:
         value = current.get()
-        if value.endswith(self._encoded):
-            current.set(value[: -len(self._encoded)])
+        outer = value.removesuffix(self._encoded)
+        if len(outer) < len(value):
+            current.set(outer)
         elif value.endswith(_SQUEEZED):
-            value, outer = _before_squeeze.get()
-            _before_squeeze.set(outer or (NO_LABELS, None))
+            value, earlier = _before_squeeze.get()
+            _before_squeeze.set(earlier or (NO_LABELS, None))
             current.set(value)
         else:  # generators can leave their blocks out of order
             before, _, after = value.rpartition(self._encoded)

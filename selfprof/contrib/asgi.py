@@ -72,16 +72,16 @@ def _route(source: tuple[_Scope, str]) -> str | None:
         template = _by_endpoint(scope, router) if getattr(router, "routes", None) else "/{path}"
         return template and prefix + template
     # FastAPI keeps the prefixes of included routers apart from the route.
-    included = scope.get("fastapi", {}).get("effective_route_context")
-    if getattr(included, "original_route", None) is route:
+    included = "fastapi" in scope and scope["fastapi"].get("effective_route_context")
+    if included and included.original_route is route:
         route = included
-    return prefix + str(route.path)
+    return f"{prefix}{route.path}"
 
 
 def _mounts(router: Any, mounted: str) -> tuple[str, Any]:
     """The templates of the mounts that a part of the raw path went through, and the last one."""
     for route in getattr(router, "routes", ()):
-        is_mount = hasattr(route, "routes") and getattr(route, "path", "")
+        is_mount = hasattr(route, "path") and hasattr(route, "routes") and route.path
         if is_mount and (match := route.path_regex.match(mounted + "/")):
             rest = mounted[match.start("path") - 1 :]
             prefix, last = _mounts(route, rest) if rest else ("", route)
@@ -95,6 +95,6 @@ def _by_endpoint(scope: _Scope, router: Any) -> str | None:
     for route in router.routes:
         if getattr(route, "endpoint", None) is endpoint and route.path_regex.match(path):
             return str(route.path)
-        if getattr(route, "app", None) is endpoint and not getattr(route, "routes", True):
+        if hasattr(route, "routes") and route.app is endpoint and not route.routes:
             return "/{path}"  # mounted at the root
     return None

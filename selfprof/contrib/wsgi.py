@@ -33,9 +33,11 @@ class ProfilerMiddleware:
         if request is None:
             return self.app(environ, start_response)
 
-        def start(*args: Any, **kwargs: Any) -> Any:
-            request.look_for_route()  # Flask forgets it before it returns
-            return start_response(*args, **kwargs)
+        def start(status: str, headers: object, exc_info: object = None) -> Any:
+            request.fix_route()  # Flask forgets it before it returns
+            if exc_info is None:
+                return start_response(status, headers)
+            return start_response(status, headers, exc_info)
 
         try:
             body = self.app(environ, start)
@@ -44,10 +46,14 @@ class ProfilerMiddleware:
             raise
         finally:
             request.leave()
-        if hasattr(body, "__len__") or _is_file(body, environ):  # the server must see these as such
-            request.end()
-            return body
-        return Body(body, request)
+        # The server must see a list or a file as such. uWSGI's wrapper returns the file itself.
+        if not hasattr(body, "__len__"):
+            wrapper: Any = environ.get("wsgi.file_wrapper")
+            is_class = isinstance(wrapper, type)
+            if not (isinstance(body, wrapper) if is_class else hasattr(body, "fileno")):
+                return Body(body, request)
+        request.end()
+        return body
 
     def _answer(self, environ: _Environ, start_response: Any) -> list[bytes]:
         method, query, authorization = (
@@ -63,9 +69,3 @@ def _route(environ: _Environ) -> str | None:
         return environ[ROUTE_KEY]  # type: ignore[no-any-return]
     rule = getattr(environ.get("werkzeug.request"), "url_rule", None)
     return None if rule is None else rule.rule
-
-
-def _is_file(body: object, environ: _Environ) -> bool:
-    """uWSGI's file wrapper is a function that returns the file."""
-    wrapper = environ.get("wsgi.file_wrapper")
-    return isinstance(body, wrapper) if isinstance(wrapper, type) else hasattr(body, "fileno")

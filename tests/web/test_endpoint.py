@@ -227,3 +227,19 @@ def test_the_history_stays_under_its_cap_says_so_and_survives_removal(tmp_path):
     assert 20 << 10 < largest <= 40 << 10
     assert notices == ["some earlier samples were dropped to stay under max_bytes"]
     assert status == 200 and seconds_in(selfprof.load(tmp_path / "got.pb.gz"), "__main__.burn") > 0
+
+
+def test_reading_stops_before_the_server_would_kill_the_worker(tmp_path):
+    (notice,) = serve_program(
+        tmp_path,
+        """
+        history._FILE_NS = history._READING_SECONDS = 0
+        with serve(0, token="t") as server:
+            for _ in range(5):
+                burn(0.02)
+                selfprof.stats()
+            get(server)
+        print(json.dumps(selfprof.load("got.pb.gz").notices))
+        """,
+    )
+    assert "parts are left out" in notice

@@ -191,9 +191,11 @@ def test_a_wsgi_body_is_passed_on_as_the_server_needs_it(tmp_path):
                 events.append("closed")
 
         body = through(chunks())
+        steps = iter(body)
         for _ in "ab":
-            events.append([next(body).decode(), _labels.current.get() == _labels.NO_LABELS])
+            events.append([next(steps).decode(), _labels.current.get() == _labels.NO_LABELS])
         body.close()
+        del steps, body
         events.append(last_endpoint())
         through(chunks())  # never closed
         events.append(last_endpoint())

@@ -55,9 +55,9 @@ def test_one_profile_has_the_cpu_of_each_endpoint_in_all_workers(tmp_path, name)
             url,
             env={"PPROF_TMPDIR": str(tmp_path / "tmp")},
         )
-        if name == "runserver":  # Ctrl-C, which reaches the child of the reloader too
-            os.killpg(server.process.pid, signal.SIGINT)
-            wait_until(lambda: list(tmp_path.glob("out*")) and not server.history())
+        if name == "runserver":  # on Ctrl-C, the reloader gives its child only 0.25 s
+            os.kill(receipts[0][0], signal.SIGINT)
+            server.process.wait(60)
         server.stop()
         assert server.history() == []
         assert "selfprof:" not in server.log() and "Traceback" not in server.log()

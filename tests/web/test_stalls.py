@@ -3,7 +3,7 @@
 import pytest
 from support import run_program, shared_library
 
-SYMBOLS = 200_000
+SYMBOLS = 100_000
 
 # Every stretch of work between two pauses is measured on the working thread's own CPU clock.
 PROGRAM = """

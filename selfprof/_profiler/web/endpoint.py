@@ -1,7 +1,6 @@
 """/debug/pprof/profile, apart from any framework."""
 
 import os
-import time
 from base64 import b64decode
 from hashlib import sha256
 from hmac import compare_digest
@@ -10,7 +9,6 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from selfprof._model.errors import Error, OptionError
-from selfprof._model.pacing import pace_this_thread
 from selfprof._model.profile import ProfileData
 from selfprof._profiler.web.service import Service
 
@@ -18,7 +16,6 @@ PATH = "/debug/pprof/profile"
 MAX_SECONDS = 300
 _DEFAULT_SECONDS = 30
 _MAX_TEXT = 4096  # of a query or a header
-_BREATH_SECONDS = 0.0001
 
 
 class Busy(Error):
@@ -51,7 +48,8 @@ def answer(service: Service, method: str, query: str, authorization: str) -> Ans
         worker = service.worker()
         if worker is None:
             raise Error(f"this process is not profiled: {service.problem}")
-        return _profile(worker.recent(seconds, timed=as_html, pause=_pause), as_html)
+        with worker.recent(seconds, timed=as_html) as data:
+            return _profile(data, as_html)
     except Busy:
         text = "another profile is being made: try again in a moment"
         return _error(HTTPStatus.TOO_MANY_REQUESTS, text, ("Retry-After", "2"))
@@ -60,16 +58,10 @@ def answer(service: Service, method: str, query: str, authorization: str) -> Ans
     except Exception as error:
         return _error(HTTPStatus.INTERNAL_SERVER_ERROR, f"an internal error: {error!r}")
     finally:
-        pace_this_thread(lambda: None)
         if request:
             request.ignore_duration()
             request.leave()
             request.end()
-
-
-def _pause() -> None:
-    """Under gevent this lets the other greenlets run."""
-    time.sleep(_BREATH_SECONDS)
 
 
 def _is_allowed(token: str | None, authorization: str) -> bool:

@@ -9,7 +9,8 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -18,7 +19,7 @@ from selfprof._formats.spool.layout import HEADER
 from selfprof._model import operations
 from selfprof._model.errors import Error
 from selfprof._model.options import Options, valid_text
-from selfprof._model.pacing import breathe
+from selfprof._model.pacing import breathe, pace_this_thread
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._model.recording import RawFrame, Recording
 from selfprof._profiler.books import RunningBooks
@@ -33,9 +34,12 @@ _FILES_IN_CAP = 32  # a file ends early once it has grown by this fraction of ma
 _MAX_FILES = 2000
 _KEPT_SECONDS = MAX_SECONDS + 10
 _PATIENCE_SECONDS = 1.5  # workers append about once a second
+_READING_SECONDS = 8  # gunicorn kills a worker that takes 30 over a request
+_BREATH_SECONDS = 0.0001
 _TRIMMED = "trimmed"
 
 _recorders: dict[str, "History"] = {}  # by TAG-PID: two middlewares must not record it twice
+_is_reader = ContextVar("selfprof.is_reader", default=False)
 
 
 class _File(NamedTuple):
@@ -117,25 +121,18 @@ class History:
                     os.unlink(f"{self._worker}.live", dir_fd=directory)
                 _remove_if_unused(self._directory, directory)
 
-    def read(self, start_ns: int, end_ns: int, *, timed: bool) -> ProfileData:
-        """Raises Busy while any worker of the server is doing this."""
-        with self._directory.opened() as directory:
-            try:
-                fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Busy from None
-            try:
-                files, notices = self._await_workers(directory, start_ns, end_ns)
-                parts = self._parts(files, start_ns, end_ns, timed, notices)
-                data = operations.merge(parts)
-                if _trimmed_ns(directory) > start_ns:
-                    notices.append("some earlier samples were dropped to stay under max_bytes")
-            finally:
-                fcntl.flock(directory, fcntl.LOCK_UN)  # a child may have a copy of the descriptor
-        start_ns = min(max(start_ns, data.start_ns), end_ns)
-        return data._replace(
-            start_ns=start_ns, duration_ns=end_ns - start_ns, notices=(*data.notices, *notices)
-        )
+    @contextmanager
+    def reading(self, start_ns: int, end_ns: int, *, timed: bool) -> Iterator[ProfileData]:
+        """Raises Busy while any worker of the server is inside such a block."""
+        with self._directory.opened() as directory, _exclusive(directory), _paced():
+            files, notices = self._await_workers(directory, start_ns, end_ns)
+            data = operations.merge(self._parts(files, start_ns, end_ns, timed, notices))
+            if _trimmed_ns(directory) > start_ns:
+                notices.append("some earlier samples were dropped to stay under max_bytes")
+            start_ns = min(max(start_ns, data.start_ns), end_ns)
+            yield data._replace(
+                start_ns=start_ns, duration_ns=end_ns - start_ns, notices=(*data.notices, *notices)
+            )
 
     def _await_workers(
         self, directory: int, start_ns: int, end_ns: int
@@ -153,15 +150,19 @@ class History:
         pids = ", ".join(sorted(it.partition("-")[2] for it in late))
         notices = [f"the latest samples of these workers are missing: {pids}"] if late else []
         wanted = [it for it in files if it.end_ns >= start_ns and it.start_ns < end_ns]
-        return sorted(wanted), notices
+        return sorted(wanted, key=lambda it: -it.start_ns), notices
 
     def _parts(
         self, files: list[_File], start_ns: int, end_ns: int, timed: bool, notices: list[str]
     ) -> Iterator[ProfileData]:
-        found = False
+        found, deadline = False, time.monotonic() + _READING_SECONDS
         if self._options.mode == "wall":  # a wait has the time of its report, which comes later
             end_ns += 10**9
-        for file in files:
+        for number, file in enumerate(files):
+            if found and time.monotonic() > deadline:
+                left = f"the oldest {len(files) - number} of {len(files)} parts are left out"
+                notices.append(f"{left}, as reading took too long: ask for fewer seconds")
+                break
             since, until = (max(it - file.start_ns, 0) / 1e9 for it in (start_ns, end_ns))
             path = os.path.join(self._directory.path, file.name)
             try:
@@ -179,6 +180,29 @@ class History:
                     yield self._symbolizer.symbolize(recording._replace(window=window))
         if not found:
             yield ProfileData((SAMPLES, CPU), [], [], start_ns=end_ns)
+
+
+@contextmanager
+def _exclusive(directory: int) -> Iterator[None]:
+    try:
+        fcntl.flock(directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Busy from None
+    try:
+        yield
+    finally:
+        fcntl.flock(directory, fcntl.LOCK_UN)  # a child may have a copy of the descriptor
+
+
+@contextmanager
+def _paced() -> Iterator[None]:
+    """Under gevent, sleeping lets other greenlets run. They share its thread, but not this."""
+    token = _is_reader.set(True)
+    pace_this_thread(lambda: time.sleep(_BREATH_SECONDS) if _is_reader.get() else None)
+    try:
+        yield
+    finally:
+        _is_reader.reset(token)
 
 
 def remove_if_unused() -> None:

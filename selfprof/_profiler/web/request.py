@@ -1,6 +1,7 @@
 """One request, or one task: a span that learns its route from the framework."""
 
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from contextlib import suppress
 from time import monotonic
 from typing import Any, Self
 
@@ -32,7 +33,8 @@ class Request(Span):
         slow: "Callable[[Request], None] | None",
     ) -> None:
         """A task has no method, and its name for a route. `slow` hears of the end."""
-        self._method, self._source, self._find, self._slow = method, source, find, slow
+        self._method, self._slow = method, slow
+        self._source, self._find = source, find
         self.route: str | None = None
         self.seconds: float | None = None
         self.began = monotonic()
@@ -42,7 +44,7 @@ class Request(Span):
         # can run a connection's next request in a copy of the last one's context.
         if outer is not NO_LABELS and outer.startswith(NO_LABELS):
             self.value += outer[SPAN_BYTES:]
-        self._token = current.set(self.value)
+        self._token: Any = current.set(self.value)
 
     def enter(self) -> None:
         self._token = current.set(self.value)
@@ -52,13 +54,19 @@ class Request(Span):
         self.value = current.get()
         try:  # noqa: SIM105 (suppress costs as much as the rest of this class)
             current.reset(self._token)
-        except (ValueError, RuntimeError):  # the garbage collector is ending an abandoned task
+        except (
+            ValueError,
+            RuntimeError,
+            TypeError,
+        ):  # the garbage collector is ending an abandoned task
             pass
+        self._token = None  # it would keep the context alive, with all that the request put there
 
     def end(self) -> None:
         if self.seconds is None:
-            self.look_for_route()
-            self._source = None  # the span is kept for a while, and the request must not be
+            if self._source is not None:
+                self.fix_route()
+                self._source = None  # the span is kept for a while, and the request must not be
             self.seconds = monotonic() - self.began
             self.close()
             if self._slow:
@@ -68,20 +76,20 @@ class Request(Span):
         """For what is meant to last, and so is never slow."""
         self._slow = None
 
-    def look_for_route(self) -> str | None:
-        source = self._source
+    def fix_route(self) -> None:
+        """If the framework has a route now, that is the one."""
         try:
-            route = None if source is None else self._find(source)
+            if (source := self._source) is not None and (route := self._find(source)) is not None:
+                self.route, self._source = route, None
         except Exception:  # a framework that has changed must cost only the label
-            return None
-        if route is not None:
-            self.route = route
-        return route
+            pass
 
     def labels(self) -> dict[str, str]:
         """Nothing, for as long as the framework has yet to choose a route."""
-        has_ended = self.seconds is not None
-        route = self.look_for_route() or self.route
+        has_ended, source, route = self.seconds is not None, self._source, None
+        with suppress(Exception):
+            route = None if source is None else self._find(source)
+        route = self.route or route
         if route is None:
             return {markers.ENDPOINT: UNMATCHED} if has_ended else {}
         if self._method is None:
@@ -93,47 +101,50 @@ class Request(Span):
 class _Streamed:
     """The request goes on until its body is used up, closed or dropped."""
 
-    __slots__ = ("_body", "_chunks", "_request")
+    __slots__ = ("_body", "_request")
 
     def __init__(self, body: Any, request: Request) -> None:
         self._body, self._request = body, request
-        self._chunks: Any = None
 
     def close(self) -> None:
-        request = self._request
-        request.enter()
+        request, body = self._request, self._body
+        token = current.set(request.value)
         try:
-            if hasattr(self._body, "close"):
-                self._body.close()
+            if hasattr(body, "close"):
+                body.close()
         finally:
-            request.leave()
-            request.end()
+            current.reset(token)
+            if request.seconds is None:
+                request.end()
 
     def __del__(self) -> None:
-        self._request.end()
+        if self._request.seconds is None:
+            self._request.end()
 
 
 class Body(_Streamed, Iterable[bytes]):
     __slots__ = ()
 
-    def __iter__(self) -> Self:
-        return self
-
-    def __next__(self) -> Any:
+    def __iter__(self) -> Iterator[bytes]:
+        """Like `enter` and `leave` around each step, for half the cost."""
         request = self._request
-        request.enter()
+        token, is_inside = current.set(request.value), True
         try:
-            if self._chunks is None:
-                self._chunks = iter(self._body)
-            return next(self._chunks)
-        except BaseException:
-            request.end()
-            raise
+            for chunk in self._body:
+                request.value = current.get()
+                current.reset(token)
+                is_inside = False
+                yield chunk
+                token, is_inside = current.set(request.value), True
         finally:
-            request.leave()
+            if is_inside:
+                current.reset(token)
+                request.end()
 
 
 class AsyncBody(_Streamed, AsyncIterable[bytes]):
+    """Of an asynchronous iterator."""
+
     __slots__ = ()
 
     def __aiter__(self) -> Self:
@@ -143,9 +154,7 @@ class AsyncBody(_Streamed, AsyncIterable[bytes]):
         request = self._request
         request.enter()
         try:
-            if self._chunks is None:
-                self._chunks = aiter(self._body)
-            return await anext(self._chunks)
+            return await anext(self._body)
         except BaseException:
             request.end()
             raise

@@ -4,12 +4,11 @@ import atexit
 import math
 import os
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from time import monotonic, time_ns
 
 from selfprof._model.errors import Error
 from selfprof._model.options import Options
-from selfprof._model.pacing import pace_this_thread
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import Recording
 from selfprof._profiler import lifecycle
@@ -78,13 +77,12 @@ class Worker:
         if self._slow:
             self._attempt("slow requests", self._slow.write)
 
-    def recent(self, seconds: float, *, timed: bool, pause: Callable[[], None]) -> ProfileData:
-        """Of all the server's workers. From here on, this thread calls `pause` now and then."""
+    def recent(self, seconds: float, *, timed: bool) -> AbstractContextManager[ProfileData]:
+        """Of all the server's workers."""
         assert self._history
         end_ns = time_ns()
         self._sampler.flush()
-        pace_this_thread(pause)  # only now: it must not switch greenlets inside the sampler
-        return self._history.read(end_ns - int(seconds * 1e9), end_ns, timed=timed)
+        return self._history.reading(end_ns - int(seconds * 1e9), end_ns, timed=timed)
 
     def finish(self) -> None:
         self._ending = True
