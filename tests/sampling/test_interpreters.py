@@ -2,6 +2,7 @@
 
 import json
 import platform
+import re
 import sys
 import sysconfig
 import textwrap
@@ -12,7 +13,7 @@ from support import PRELUDE, chance_error, names, run, run_program, seconds_in, 
 
 import selfprof
 
-HAS_JIT = "--enable-experimental-jit" in sysconfig.get_config_var("CONFIG_ARGS")
+HAS_JIT = re.search("--enable-experimental-jit(?!=[ni])", sysconfig.get_config_var("CONFIG_ARGS"))
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 LIBPYTHON = Path(
     sysconfig.get_config_var("LIBDIR"), f"libpython{sysconfig.get_config_var('LDVERSION')}.so"
@@ -25,7 +26,7 @@ def leaf(number):
     return number * number % 7
 def hot(_):
     total = 0
-    for number in range(20_000):
+    for number in range(2000):
         total += leaf(number)
     return total
 def generate():

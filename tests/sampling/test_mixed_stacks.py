@@ -9,12 +9,13 @@ import selfprof
 
 SANDWICH = """
 import ctypes
+ctypes.CDLL(None).labs(ctypes.c_long(1))  # under emulation, a first call is slow
 selfprof.start("out.pb.gz", hz=2000, **json.loads(sys.argv[2]))
 library = ctypes.CDLL(sys.argv[1])  # after the start
 time.sleep(0.15)
 
 def innermost():
-    library.inner_entry(ctypes.c_long(3_000_000))
+    library.inner_entry(ctypes.c_long(12_000_000))
 def called_back():
     innermost()
 def outermost():
@@ -71,13 +72,13 @@ def test_a_hidden_library_gives_its_time_to_its_callers(tmp_path, library):
 def test_native_frames_can_be_left_out(tmp_path, library):
     profile = sandwich(tmp_path, library, '{"native": false}')
     assert "native" not in {it.kind for sample in profile.samples() for it in sample.frames}
-    heaviest = max(profile.samples(), key=lambda it: it.cpu_ns)
+    heaviest = max(profile.samples(), key=lambda it: it.count)
     assert names(heaviest) == [name for name in ORDER if name.startswith("__main__")]
 
 
 def test_the_interpreters_own_frames_can_be_shown(tmp_path, library):
     plain, full = (
-        names(max(sandwich(tmp_path, library, options).samples(), key=lambda it: it.cpu_ns))
+        names(max(sandwich(tmp_path, library, options).samples(), key=lambda it: it.count))
         for options in ("{}", '{"interpreter_frames": true}')
     )
     assert plain[0] == "__main__.<module>"
@@ -92,7 +93,7 @@ def test_a_stripped_function_does_not_take_a_neighbours_name(tmp_path, library):
         line.split()[::-2]
         for line in run(tool("nm"), "--defined-only", library).stdout.splitlines()
     )
-    heaviest = max(sandwich(tmp_path, stripped).samples(), key=lambda it: it.cpu_ns)
+    heaviest = max(sandwich(tmp_path, stripped).samples(), key=lambda it: it.count)
     expected = f"libstripped.so+{int(symbols['inner_spin'], 16):#x}"
     assert names(heaviest)[-2:] == ["inner_entry", expected]
 
