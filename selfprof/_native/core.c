@@ -115,6 +115,6 @@ uint32_t sp_reserve_frames(uint32_t amount) {
     return first;
 }
 
-const struct sp_counters *sp_counters(void) {
+struct sp_counters *sp_counters(void) {
     return &counters;
 }

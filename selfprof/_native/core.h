@@ -145,7 +145,7 @@ void sp_end_epoch(void);
 /* Frame ids for the caller to define. They belong to the next batch. 0 if there is no room. */
 uint32_t sp_reserve_frames(uint32_t count);
 
-const struct sp_counters *sp_counters(void);
+struct sp_counters *sp_counters(void);
 
 /* Our two threads: the watcher, and one that calls the Python callable `collector(turn)`.
  * If they are running already, they are only woken. */

@@ -80,15 +80,19 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
     )
 
 
-def make_plan(wish: Wish) -> Plan:
+def make_plan(wish: Wish, *, displaced: bool) -> Plan:
     """Claim the signal and see what the system allows. Raises if that is not enough."""
     signal = getattr(__import__("_signal"), wish.signal)
-    if not lib.sp_claim_signal(signal):
+    is_ours = lib.sp_claim_signal(signal)
+    if not is_ours and not (displaced and lib.sp_claim_signal(SIGURG)):
         raise Error(
             f"{wish.signal} already has a handler, perhaps another profiler's: stop that one, "
-            "or choose another signal, as with signal='SIGVTALRM'"
+            "or choose another signal, as with signal='SIGURG'"
         )
     plan = Plan(wish, max(_EVENTS_A_SECOND[wish.event] // wish.hz, _MIN_PERIOD), signal)
+    if not is_ours:
+        notice = f"{wish.signal} was taken over, so sampling went on with SIGURG"
+        plan = plan._replace(signal=(signal := SIGURG), notices=(notice,))
     if wish.kernel:
         refusal = perf_refusal(wish.event, kernel=True)
         if not refusal:
@@ -102,7 +106,7 @@ def make_plan(wish: Wish) -> Plan:
         return plan._replace(perf_signal=signal if in_software else _harmless_signal(signal))
     if wish.event != "cpu":
         raise UnsupportedError(f"cannot sample {wish.event}: {refusal}")
-    if plan.notices:
+    if wish.kernel:
         return plan
     limit = f"timers sample at up to {tick_hz()} Hz instead"
     return _noting(plan, "perf", f"perf events are not available, so {limit}: {refusal}")

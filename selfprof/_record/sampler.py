@@ -17,7 +17,7 @@ from selfprof._model.options import Options
 from selfprof._model.pacing import pace_this_thread
 from selfprof._model.recording import Recording
 from selfprof._native._core import ffi, lib
-from selfprof._record import labels, selftest, threads
+from selfprof._record import labels, selftest, takeover, threads
 from selfprof._record.collector import Collector
 from selfprof._record.decode import Decoder
 from selfprof._record.plan import Plan, make_plan, wish_of
@@ -74,6 +74,7 @@ class Sampler:
                 plan = self._collector.plan if self._collector else None
             self._switch(plan, rest)
             if not rest:
+                _displaced.clear()
                 threads.unwatch()
                 lib.sp_helpers_stop()
 
@@ -98,6 +99,27 @@ class Sampler:
             self.flush(settle=False)
             return self._statistics.summary(running=self._collector is not None)
 
+    def hand_over(self, signal: object, install: Callable[[], object]) -> object:
+        """Let the host have a signal. If it is ours, go on with another, or else stop."""
+        plan = self._collector and self._collector.plan
+        if not plan or not signal or signal not in (plan.signal, plan.perf_signal):
+            return install()
+        with self._control:
+            lib.sp_stop()
+            try:
+                return install()
+            finally:
+                self._guarded(self._resume)
+
+    def _resume(self) -> None:
+        if self._collector:
+            wish = self._collector.plan.wish
+            _displaced.add(wish.signal)
+            try:
+                self._switch(make_plan(wish, displaced=True), self._subscribers)
+            except Error:
+                lib.sp_counters().signal_taken = 1
+
     def _plan_for(self, subscribers: Iterable[Subscriber]) -> Plan:
         wish = wish_of([it.options for it in subscribers])
         running = self._collector and self._collector.plan
@@ -105,7 +127,7 @@ class Sampler:
             return running
         if not running:
             self._prepare()
-        return make_plan(wish)
+        return make_plan(wish, displaced=wish.signal in _displaced)
 
     def _prepare(self) -> None:
         global _tested
@@ -119,6 +141,7 @@ class Sampler:
                 os.register_at_fork(
                     before=lib.sp_helpers_pause, after_in_parent=lib.sp_helpers_resume
                 )
+                takeover.watch(lambda signal, install: current().hand_over(signal, install))
                 _tested = True
             threads.watch()
 
@@ -167,6 +190,7 @@ class Sampler:
 
 _sampler = Sampler()
 _tested = False
+_displaced: set[str] = set()  # signals that the host took while we ran; a child inherits this
 _kept: list[object] = []  # the core has their addresses
 
 

@@ -14,7 +14,7 @@ MAY_IMPORT = {
     "_formats": {"_model"},
     "_profiler": {"_model", "_record", "_symbols", "_formats"},
     "contrib": {"_model", "_profiler"},
-    "_cli": {"_model", "_formats", "_profiler"},
+    "_cli": {"_model", "_symbols", "_formats", "_profiler"},
 }
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {

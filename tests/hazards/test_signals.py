@@ -135,21 +135,48 @@ def test_an_occupied_signal_is_refused_and_another_can_be_chosen(program, tmp_pa
     assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0.25
 
 
-def test_when_the_signal_is_taken_over_sampling_stops_and_the_profile_says_so(program, tmp_path):
+@pytest.mark.parametrize("handler", ["signal.SIG_DFL", "lambda *_: os._exit(1)"])
+def test_a_handler_that_python_sets_later_gets_no_samples_and_sampling_goes_on(
+    program, tmp_path, handler
+):
+    source = f"""
+    selfprof.start("out.pb.gz", hz=5000)
+    signal.signal(signal.SIGPROF, {handler})
+    child = os.fork()
+    burn(0.3)
+    if child:
+        print(json.dumps([child, os.waitpid(child, 0)[1]]))
+    """
+    child, status = program(source)
+    assert status == 0
+    for name in ("out.pb.gz", f"out.{child}.pb.gz"):
+        profile = selfprof.load(tmp_path / name)
+        assert seconds_in(profile, "__main__.burn") == pytest.approx(0.3, abs=0.04)
+        assert any("went on with SIGURG" in it for it in profile.notices) == ("exit" in handler)
+
+
+TAKEOVERS = {
+    "by C": "ctypes.CDLL(None).signal(signal.SIGPROF, ctypes.c_void_p(1))",
+    "of both": "[signal.signal(it, os._exit) for it in (signal.SIGURG, signal.SIGPROF)]",
+}
+
+
+@pytest.mark.parametrize("takeover", TAKEOVERS)
+def test_with_no_signal_left_sampling_stops_and_the_profile_says_so(program, tmp_path, takeover):
     source = """
     with selfprof.profile("out.pb.gz"):
-        signal.signal(signal.SIGPROF, lambda *_: None)
+        exec(sys.argv[1])
         while timers():
             time.sleep(0.01)
-        signal.signal(signal.SIGPROF, signal.SIG_DFL)
         burn(0.3)
     print(json.dumps(logged))
     """
-    (message,) = program(source)
+    (message,) = program(source, TAKEOVERS[takeover])
     assert "SIGPROF was taken over" in message
     profile = selfprof.load(tmp_path / "out.pb.gz")
     assert "SIGPROF was taken over" in profile.notices[0]
-    assert seconds_in(profile, "[unsampled]") >= 0.3
+    assert seconds_in(profile, "__main__.burn") == 0
+    assert seconds_in(profile, "[unsampled]") >= 0.3 - 0.01  # one sample may come before
 
 
 def test_signals_that_others_send_are_not_samples(program):
