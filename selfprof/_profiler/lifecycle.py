@@ -12,7 +12,7 @@ from selfprof._model.errors import Error, warn_once
 from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._profiler import workers
-from selfprof._profiler.outputs import FileOutput, ProvisionalOutput, anchored
+from selfprof._profiler.outputs import FileOutput, Output, ProvisionalOutput, anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
 
@@ -147,6 +147,8 @@ def _end_all() -> None:
             cleanup()
     _cleanups.clear()
     for key, (session, at_exit) in reversed(list(_entries.items())):
+        if isinstance(session.output, ProvisionalOutput):
+            session.output = Output()  # a pool may kill us before the final file replaces that one
         try:
             data = end(key)
             if data is not None and at_exit:
