@@ -4,6 +4,7 @@ The collector looks at them with the GIL held, and gives each the time since the
 """
 
 import gc
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from selfprof._record.decode import stem_of
 _TASKS_A_LOOK = 64  # of more, a random choice stands for all
 _MAX_DEPTH = 200
 _COST_SHARE = 0.015  # of a core
+_MAX_BUDGET = 0.03  # CPU seconds that can be saved up, so that a slow look causes no long pause
 _MIN_PAUSE = 0.01
 _PAUSE_WITHOUT_TASKS = 0.05
 _PAUSE_WITHOUT_ASYNCIO = 0.25
@@ -41,6 +43,7 @@ class TaskWatcher:
     def __init__(self, hz: int) -> None:
         self.due = 0.0
         self._pause = max(1 / hz, _MIN_PAUSE)
+        self._budget = _MAX_BUDGET
         self._last_look_ns = time.monotonic_ns()
         self._seen: dict[int, _Seen] = {}
         self._cpu_ns: dict[int, int] = {}
@@ -61,7 +64,9 @@ class TaskWatcher:
         seen = {id(task): _see(task, tid) for task, tid in tasks}
         busy = self._busy_ns({tid for _, tid in tasks})
         self._credit(seen, {id(task): tid for task, tid in tasks}, elapsed * scale, busy)
-        pause = max(self._pause, (time.thread_time() - began) / _COST_SHARE)
+        self._budget = min(self._budget + elapsed / 1e9 * _COST_SHARE, _MAX_BUDGET)
+        self._budget -= time.thread_time() - began
+        pause = max(self._pause, -self._budget / _COST_SHARE)
         # Of uneven length, so that the looks do not keep step with a loop.
         uneven = pause * (0.75 + now % 997 / 2000)
         self.due = time.monotonic() + (uneven if seen else max(pause, _PAUSE_WITHOUT_TASKS / 2))
@@ -100,10 +105,8 @@ def blind_spots() -> Iterator[str]:
         yield "the waits of greenlets show only as their hub's"
 
 
-def _some_tasks() -> tuple[list[tuple[Any, int]], float]:
+def _some_tasks() -> tuple[list[tuple[Any, int]], int]:
     """Tasks of running loops with their threads, and how many tasks each stands for."""
-    import random
-
     module = sys.modules.get("asyncio.tasks")
     loops: list[tuple[int, Any]] = []
     lib.sp_list_event_loops(id(loops))
@@ -113,16 +116,14 @@ def _some_tasks() -> tuple[list[tuple[Any, int]], float]:
     else:  # dereferencing all of a WeakSet would cost too much
         registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
         everyone = [] if registry is None else list(registry.data)
-    chosen = (
-        random.Random().sample(everyone, _TASKS_A_LOOK) if everyone[_TASKS_A_LOOK:] else everyone
-    )
-    found = []
-    for item in chosen:
+    step, found = 1 + len(everyone) // _TASKS_A_LOOK, []
+    # The random module's state is the application's.
+    for item in everyone[int.from_bytes(os.urandom(4)) % step :: step]:
         task = item if sys.version_info >= (3, 14) else item()
         if task is not None and not task.done() and (loop := task.get_loop()).is_running():
             tid = tids.get(id(loop)) or threads.native_id_of(getattr(loop, "_thread_id", None))
             found.append((task, tid))
-    return found, len(everyone) / max(len(chosen), 1)
+    return found, step
 
 
 def _see(task: Any, tid: int) -> _Seen:

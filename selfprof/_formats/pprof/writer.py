@@ -57,12 +57,13 @@ class _Writer:
         for sample in self._data.samples:
             used.update(sample.stack)
             breathe()
+        self._mappings[_main_mapping(map(self._data.locations.__getitem__, used))]
         # Each table is complete once those before it are written.
         self._write([self._data], self._add_header)
         self._write(filter(used.__contains__, range(len(self._packed_ids))), self._add_location)
         self._write_samples()
         self._write(self._functions, self._add_function)
-        self._write(self._mappings or [_KIND_MAPPINGS["python"]], self._add_mapping)
+        self._write(self._mappings, self._add_mapping)
         self._write(self._strings, self._add_string)
         return b"".join([*self._output, self._gzip.compress(self._pending), self._gzip.flush()])
 
@@ -169,6 +170,13 @@ class _Writer:
 
     def _add_string(self, message: Any, text: str | None) -> None:
         message.string_table.append((text or "").encode("utf-8", "backslashreplace"))
+
+
+def _main_mapping(locations: Iterable[Location]) -> Mapping:
+    """pprof heads its reports with the first mapping, which should not be just any library."""
+    mappings = dict.fromkeys([it.mapping for it in locations if it.mapping])
+    programs = (it for it in mappings if it.path.startswith("/") and ".so" not in it.path)
+    return next(programs, _KIND_MAPPINGS["python"])
 
 
 def _mapping_of(location: Location) -> Mapping:
