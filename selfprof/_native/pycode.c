@@ -127,21 +127,23 @@ static bool find_texts(struct memory *memory, const PyCodeObject *code, bool pro
            find_bytes(memory, code->co_linetable, proven, &out->lines);
 }
 
-/* Hashes whole words. Objects end on a word boundary, so the last one can be read and masked.
- * 0 if it cannot be read. */
+/* 0 if it cannot be read. */
 static uint64_t hash_text(struct memory *memory, const struct text *text, size_t limit, bool proven,
                           void *buffer) {
     size_t skipped = text->size > limit ? (text->size - limit + 7) & ~(size_t)7 : 0;
-    size_t size = text->size - skipped, words = (size + 7) / 8;
+    size_t size = text->size - skipped, words = size / 8;
     uint64_t hash = hash_mix(0, text->size + 1);
-    if (words == 0)
+    if (size == 0)
         return hash;
-    const uint64_t *data = look_at(memory, text->data + skipped, 8 * words, buffer, proven);
+    const uint64_t *data = look_at(memory, text->data + skipped, size, buffer, proven);
     if (!data)
         return 0;
-    for (size_t i = 0; i < words - 1; i++)
+    for (size_t i = 0; i < words; i++)
         hash = hash_mix(hash, data[i]);
-    return hash_mix(hash, data[words - 1] << 8 * (8 * words - size));
+    uint64_t rest = 0;
+    for (size_t i = 8 * words; i < size; i++)
+        rest = rest << 8 | ((const uint8_t *)data)[i];
+    return hash_mix(hash, rest);
 }
 
 /* On 3.11 this runs for every frame of every sample, so it is compiled in one piece. */

@@ -1,11 +1,12 @@
 """Imports what an export needs before it is needed.
 
 `start()` leaves these modules out to be quick. But by the end, the process may have become a user
-who cannot read them, or a deployment may have replaced them. And an import that is under way on our
-thread when gevent patches the locks would never release its own.
+who cannot read them, or a deployment may have replaced them. And once gevent has patched the locks,
+an import on one of our threads can deadlock with one of the host's.
 """
 
 import os
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -22,7 +23,8 @@ _OCCASIONAL = (
 _USER_CHANGES = ("setuid", "seteuid", "setreuid", "setresuid")
 
 _suffixes: set[str] = set()  # of the outputs so far
-_guarded = False
+_extras: set[str] = set()  # modules that some output needs
+_guards_user = False
 
 
 def for_export(path: str | None) -> None:
@@ -30,31 +32,41 @@ def for_export(path: str | None) -> None:
     _rehearse(_suffix(path))
 
 
-def before_user_changes(path: str | None) -> None:
-    """Only where it matters: for root, with an installation that is closed to other users."""
-    global _guarded
+def in_time(path: str | None = None, *modules: str) -> None:
+    """See to it that everything for this output is imported before that becomes impossible."""
+    global _guards_user
     _suffixes.update((_suffix(path), _suffix(None)))
-    if not _guarded and os.geteuid() == 0 and (_is_closed(os.__file__) or _is_closed(__file__)):
-        _guarded = True
+    _extras.update(modules)
+    if getattr(sys.modules.get("gevent.monkey"), "saved", None):
+        _load_all(*_extras)
+    if not _guards_user and os.geteuid() == 0 and (_is_closed(os.__file__) or _is_closed(__file__)):
+        _guards_user = True
         for name in _USER_CHANGES:
             setattr(os, name, _loading_first(getattr(os, name)))
 
 
+# gevent calls the next two as plugins, in every process that it patches.
+
+
 def before_gevent_patches(event: object) -> None:
-    """gevent calls this for each module, as a plugin, in every process."""
+    """Waits for an import that is under way on our thread. An extra could import ssl too soon."""
     if _suffixes and getattr(event, "module_name", "") in ("thread", "_thread", "threading"):
         _load_all()
 
 
-def _load_all() -> None:
-    _load(*_USUAL, *_OCCASIONAL.split())
+def after_gevent_patches(event: object) -> None:
+    _load(*_extras)
+
+
+def _load_all(*extras: str) -> None:
+    _load(*_USUAL, *_OCCASIONAL.split(), *extras)
     for suffix in list(_suffixes):
         _rehearse(suffix)
 
 
 def _loading_first(change_user: Callable[..., None]) -> Callable[..., None]:
     def changing_user(*ids: int) -> None:
-        _load_all()
+        _load_all(*_extras)
         change_user(*ids)
 
     return changing_user

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from selfprof import _formats
@@ -20,8 +20,11 @@ from selfprof._model.options import Options
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, WALL, ProfileData, Sample, ValueType
 from selfprof._model.recording import Labels
-from selfprof._profiler.posting import Server
+from selfprof._profiler import preload
 from selfprof._record import sampler
+
+if TYPE_CHECKING:
+    from selfprof._profiler.posting import Server
 
 MAX_WAITING = 32
 MAX_WAITING_BYTES = 8 << 20
@@ -60,7 +63,9 @@ class Pyroscope:
         if options.tenant and not re.fullmatch(r"[!-~]+", options.tenant):
             raise OptionError("tenant may have only ASCII letters, digits and punctuation")
         self._options = options
-        self._server = Server(host, port or (443 if tls else 80), tls=tls)
+        self._address, self._tls = (host, port or (443 if tls else 80)), tls
+        self._server: Server | None = None
+        preload.in_time(None, "selfprof._profiler.posting")
         self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
         self._path = quote(url.path.rstrip("/").removesuffix("/ingest"), safe="/%:@") + "/ingest"
         self._headers = {"Content-Type": "application/octet-stream", "User-Agent": "selfprof"}
@@ -81,6 +86,11 @@ class Pyroscope:
         self._closed = False
 
     def deliver(self, data: ProfileData) -> None:
+        # Not sooner, since gevent must patch ssl before its import. Not on the sending thread,
+        # since a fork does not wait for that one, and its child would find the import locked.
+        from selfprof._profiler.posting import Server
+
+        self._server = self._server or Server(*self._address, tls=self._tls)
         for kind in _kinds(data):
             for part in _parts(kind):
                 upload = _Upload(self._target(part), _formats.encode(part, ".pb.gz"))
@@ -133,7 +143,7 @@ class Pyroscope:
 
     def _send_all(self, deadline: Callable[[], float], lookup: bool) -> None:
         """Until the first failure that may pass."""
-        while not self._closed:
+        while self._server and not self._closed:
             try:
                 upload = self._waiting[0]
             except IndexError:

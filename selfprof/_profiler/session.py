@@ -38,7 +38,7 @@ class Session:
         self._exporting = RLock()  # taken first
         self._ended = self.was_written = False
         self._preload_due = monotonic() + _PRELOAD_SECONDS
-        preload.before_user_changes(self.output.path)
+        preload.in_time(self.output.path)
 
     def begin(self) -> None:
         self._sampler.subscribe(self)

@@ -154,4 +154,4 @@ def test_go_tool_pprof_reads_a_real_profile(tmp_path):
     assert "squeeze" not in pprof("-top", "-tagfocus=tenant=acme")
     listed = [line.split() for line in pprof("-unit=ms", "-list=__main__.hot").splitlines()]
     (hot_line,) = [words for words in listed if words[-2:] == ["hot", "line"]]
-    assert abs(float(hot_line[0].removesuffix("ms")) / 1000 - 0.3) <= chance_error(0.3, 1000)
+    assert abs(float(hot_line[1].removesuffix("ms")) / 1000 - 0.3) <= chance_error(0.3, 1000)

@@ -124,7 +124,7 @@ def test_mistakes_are_named_before_the_program_runs(tmp_path, words, message):
 
 def test_the_readmes_example_shows_python_and_native_work(tmp_path):
     report = selfprof_run(tmp_path, ROOT / "examples" / "mixed.py").stderr
-    assert all(name in report for name in ("count_words", "deflate", "sqlite3"))
+    assert all(name in report for name in ("count_words", "libz", "sqlite3"))
 
 
 def test_the_doctor_says_what_works():

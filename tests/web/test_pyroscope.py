@@ -5,6 +5,7 @@ import io
 import re
 import socket
 import ssl
+import textwrap
 import threading
 import time
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-from support import chance_error, run, run_program, seconds_in, tool
+from support import PRELUDE, chance_error, run, run_program, run_python, seconds_in, tool
 from web.serving import wait_until
 
 import selfprof
@@ -189,13 +190,43 @@ def test_a_server_that_drips_its_answer_meets_the_deadline():
         done.set()
 
 
-def test_the_servers_certificate_is_verified(tmp_path, monkeypatch):
+def self_signed(tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
     subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
     run(tool("openssl"), *request, *subject, "-keyout", key, "-out", certificate)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
+    return context, certificate
+
+
+@pytest.mark.parametrize("order", ["patch(); start()", "start(); patch()"])
+def test_pushes_under_gevent_use_tls_and_leave_no_thread_or_descriptor(tmp_path, order):
+    source = f"""
+    def patch():
+        from gevent import monkey
+        monkey.patch_all()
+    def start():
+        selfprof.start(sys.argv[1], interval=0.1)
+    def held():
+        counts = []
+        for _ in range(20):  # a push may be under way
+            burn(0.01), time.sleep(0.03)
+            counts.append(len(os.listdir("/proc/self/fd") + os.listdir("/proc/self/task")))
+        return min(counts)
+    {order}
+    print(held() - held())
+    """
+    context, certificate = self_signed(tmp_path)
+    with recording(context=context) as server:
+        source = PRELUDE + textwrap.dedent(source)
+        result = run_python(tmp_path, source, server.url, env={"SSL_CERT_FILE": str(certificate)})
+    assert (result.stdout, result.stderr) == ("0\n", "")
+    assert len(server.pushes) >= 5
+
+
+def test_the_servers_certificate_is_verified(tmp_path, monkeypatch):
+    context, certificate = self_signed(tmp_path)
     monkeypatch.setattr(pyroscope, "EXIT_SECONDS", 60)
 
     def push(url):

@@ -11,7 +11,8 @@ from selfprof._model.errors import Error
 from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import Recording
-from selfprof._profiler import lifecycle
+from selfprof._profiler import lifecycle, preload
+from selfprof._profiler.outputs import is_url
 from selfprof._profiler.web import history, servers
 from selfprof._profiler.web.slow import SlowRequests
 from selfprof._record import sampler
@@ -23,6 +24,9 @@ _prepared = False
 def prepare(options: Options) -> None:
     """In any process, a master too. One that never serves may still be the last to exit."""
     global _prepared
+    pushes = options.output and is_url(options.output)
+    extras = ["directory", "spooling", *(["pyroscope", "posting"] if pushes else [])]
+    preload.in_time(None, *(f"selfprof._profiler.{it}" for it in extras))
     if options.token and not _prepared:
         _prepared = True
         atexit.register(history.remove_if_unused)
