@@ -38,6 +38,13 @@ struct walk {
     uintptr_t first_on_data_stack, first_generator; /* of those */
 };
 
+#if !HAS_ENTRY_FRAMES
+/* The frame may be junk, and a bool that is neither 0 nor 1 is undefined. */
+static bool is_entry(const _PyInterpreterFrame *frame) {
+    return *(const unsigned char *)&frame->is_entry != 0;
+}
+#endif
+
 /* `live_end` is 0 for an older chunk, which records its own. */
 static struct chunk read_chunk(struct memory *memory, uintptr_t address, uintptr_t live_end) {
     _PyStackChunk buffer;
@@ -106,7 +113,7 @@ static void mark_eval_call(struct walk *walk, uintptr_t marker) {
 /* On 3.11 the marker is the eval call's _PyCFrame, and these have a chain of their own. */
 static void follow_cframe(struct walk *walk, const _PyInterpreterFrame *frame) {
 #if !HAS_ENTRY_FRAMES
-    if (!frame->is_entry)
+    if (!is_entry(frame))
         return;
     uintptr_t marker = walk->cframe, previous = 0, its_frame = 0;
     mark_eval_call(walk, marker ? marker : NO_MARKER);
@@ -254,7 +261,7 @@ static uintptr_t next_running_generator(struct walk *walk) {
 static uintptr_t running_cframe(struct walk *walk, uintptr_t cframe) {
 #if !HAS_ENTRY_FRAMES
     const _PyInterpreterFrame *top = read_frame(walk, walk->top, false);
-    if (!top || (top->is_entry && !READ_FIELD(walk->memory, _PyCFrame, cframe, previous, &cframe)))
+    if (!top || (is_entry(top) && !READ_FIELD(walk->memory, _PyCFrame, cframe, previous, &cframe)))
         return 0;
 #else
     (void)walk;
