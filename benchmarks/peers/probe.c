@@ -2,17 +2,25 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
 enum {
-    GAP_NS = 500 /* reading the clock takes about 30 */
+    GAP_NS = 2000, /* reading the clock takes about 40 */
+    TURN_NS = 4000000,
 };
 
-int64_t probed_ns, missing_ns;
+struct tally {
+    int64_t probed_ns, missing_ns;
+} own, twins;
+
+bool takes_turns;
+static int to_twin[2], from_twin[2];
 
 static int64_t now(void) {
     struct timespec time;
@@ -21,15 +29,46 @@ static int64_t now(void) {
 }
 
 /* Reads the clock for this long, and adds up the times when it was kept from doing so. */
-void probe(int64_t ns) {
+static struct tally watch_clock(int64_t ns) {
     int64_t began = now(), last = began, missing = 0;
     while (last - began - missing < ns) {
         int64_t time = now();
         missing += time - last > GAP_NS ? time - last : 0;
         last = time;
     }
-    probed_ns += last - began - missing;
-    missing_ns += missing;
+    return (struct tally){last - began - missing, missing};
+}
+
+static void add(struct tally *sum, struct tally part) {
+    sum->probed_ns += part.probed_ns;
+    sum->missing_ns += part.missing_ns;
+}
+
+/* The machine's own interruptions are larger than a cheap profiler's, and vary by the second.
+ * So an unprofiled twin takes turns with us on the same core. */
+void start_twin(int core) {
+    if (pipe(to_twin) || pipe(from_twin) || fork())
+        return;
+    cpu_set_t cores = {0};
+    CPU_SET(core, &cores);
+    sched_setaffinity(0, sizeof cores, &cores);
+    closefrom(from_twin[1] + 1);
+    for (int fd = 3; fd < to_twin[0]; fd++)
+        close(fd);
+    close(to_twin[1]);
+    for (int64_t ns; read(to_twin[0], &ns, sizeof ns) > 0;)
+        if (write(from_twin[1], (struct tally[]){watch_clock(ns)}, sizeof(struct tally)) < 0)
+            break;
+    _exit(0);
+}
+
+void probe(int64_t ns) {
+    add(&own, watch_clock(ns));
+    int64_t behind = own.probed_ns - twins.probed_ns;
+    struct tally turn;
+    if (takes_turns && behind >= TURN_NS && write(to_twin[1], &behind, sizeof behind) > 0 &&
+        read(from_twin[0], &turn, sizeof turn) > 0)
+        add(&twins, turn);
 }
 
 static void nothing(int signal) {

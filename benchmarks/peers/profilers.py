@@ -35,6 +35,8 @@ def _pprof_stacks(paths):
 def selfprof(hz, settings):
     import selfprof
 
+    with selfprof.profile("first.pb.gz"):  # in the background, these imports take seconds
+        time.sleep(0.01), sum(range(10**6))
     selfprof.start("selfprof/", hz=hz, interval=settings["seconds"])
     return lambda: selfprof.stop() and _pprof_stacks(glob.glob("selfprof/*"))
 

@@ -13,8 +13,8 @@ import traceback
 import profilers
 import workloads
 
-WARM_UP_SECONDS = 1.5
-SLICE_SECONDS = 0.1
+WARM_UP_SECONDS = 1
+SLICE_SECONDS = 0.25
 PROBE_NS = 200_000
 
 
@@ -32,9 +32,7 @@ class Meter:
         with open("settings.json") as file:
             self.settings = json.load(file)
         self._library = ctypes.PyDLL(self.settings["probe"])  # some see only the GIL's holder
-        self._counters = [
-            ctypes.c_int64.in_dll(self._library, it) for it in ("probed_ns", "missing_ns")
-        ]
+        self._tallies = [(ctypes.c_int64 * 2).in_dll(self._library, it) for it in ("own", "twins")]
         self._steps, self._due = self._run(), 0.0
         self._cores = sorted(os.sched_getaffinity(0))
 
@@ -53,7 +51,8 @@ class Meter:
 
     def _run(self):
         settings, seconds = self.settings, self.settings["seconds"]
-        yield 0.5
+        yield 0.3
+        self._library.start_twin(self._cores[-1])
         self._own = [int(it) for it in os.listdir("/proc/self/task")]
         os.sched_setaffinity(0, self._cores[:1])
         memory = resident_mb("self")
@@ -61,12 +60,18 @@ class Meter:
         for tid in self._own:
             os.sched_setaffinity(tid, self._cores[-1:])
         truth = dict(workloads.cpu_seconds)
-        yield seconds + WARM_UP_SECONDS  # the first export loads code, so measure the second
-        began, beside, shares = time.monotonic(), self._seconds_beside(), []
+        yield WARM_UP_SECONDS
+        shares, takes_turns = [], ctypes.c_bool.in_dll(self._library, "takes_turns")
+        takes_turns.value, began = settings["workload"] != "accuracy", time.monotonic()
         while time.monotonic() < began + seconds:
-            self._counters[0].value = self._counters[1].value = 0
+            for tally in self._tallies:
+                tally[:] = 0, 0
             yield SLICE_SECONDS
-            shares.append(self._counters[1].value / self._counters[0].value)
+            own, twins = (missing / max(probed, 1) for probed, missing in self._tallies)
+            shares.append(own - twins)
+        takes_turns.value = False
+        began, beside = time.monotonic(), self._seconds_beside()
+        yield seconds  # this takes in the second export; the first also loads code
         result = {
             "interrupted": statistics.median(shares),  # the machine's own stalls are rare but long
             "beside": (self._seconds_beside() - beside) / (time.monotonic() - began),

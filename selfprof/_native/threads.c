@@ -156,9 +156,10 @@ static bool count_is_as_expected(void) {
            tasks.st_nlink - 2 == __atomic_load_n(&live, __ATOMIC_RELAXED) + helpers_count();
 }
 
-void threads_scan(bool thorough) {
-    if (!thorough && count_is_as_expected())
-        return;
+bool threads_scan(bool thorough) {
+    bool changed = !count_is_as_expected();
+    if (!thorough && !changed)
+        return false;
     pthread_mutex_lock(&threads_lock);
     for (size_t slot = 0; slot < end; slot++)
         if (tids[slot] && !is_alive(tids[slot]))
@@ -168,11 +169,12 @@ void threads_scan(bool thorough) {
     DIR *tasks = opendir(TASKS);
     if (!tasks) {
         pystate_each(enter_found);
-        return;
+        return changed;
     }
     for (const struct dirent *entry; (entry = readdir(tasks));)
         enter_found(0, (pid_t)atoi(entry->d_name));
     closedir(tasks);
+    return changed;
 }
 
 static void set_armed(bool value, void (*change)(struct thread *)) {

@@ -51,8 +51,8 @@ size_t threads_slot(const struct thread *);
 /* The rest takes the lock. */
 
 /* Enter the threads that are new and retire those that have ended. Unless it is to be `thorough`,
- * the scan is left out when the number of threads is as expected. */
-void threads_scan(bool thorough);
+ * the scan is left out when the number of threads is as expected. Returns whether it was not. */
+bool threads_scan(bool thorough);
 
 /* Start or stop the clocks of all threads, present and future. */
 void threads_arm(void);

@@ -4,14 +4,17 @@
 #include "handler.h"
 #include "helpers.h"
 #include "modules.h"
+#include "modules_scan.h"
 #include "ring.h"
 #include "threads.h"
 #include "wall.h"
 
-/* Between rounds. A wake-up costs more than a round's work, so there are few while little runs. */
+/* Between rounds. A wake-up costs more than a round's work, so there are few while the ring has
+ * room and no native thread or library has lately come or gone. */
 #define FLOODED_PAUSE (5 * MILLISECOND)
 #define BUSY_PAUSE (25 * MILLISECOND)
-#define IDLE_PAUSE (100 * MILLISECOND)
+#define CALM_PAUSE (100 * MILLISECOND)
+#define CALM_AFTER SECOND
 #define THOROUGH_SCAN_EVERY SECOND
 
 pthread_mutex_t work_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -27,14 +30,20 @@ static void stop_if_signal_was_taken(void) {
 }
 
 /* Returns how long to pause. */
-static int64_t do_round(bool thorough) {
+static int64_t do_round(int64_t now, bool thorough) {
+    static unsigned long long library_changes;
+    static int64_t calm_from;
     stop_if_signal_was_taken();
     modules_refresh();
-    threads_scan(thorough);
+    unsigned long long before = library_changes;
+    library_changes = modules_scan_changes();
+    if (threads_scan(thorough) || library_changes != before)
+        calm_from = now + CALM_AFTER;
     size_t bytes = digest_ring();
     if (bytes > sample_ring.capacity / 16)
         return FLOODED_PAUSE;
-    return bytes || config.period < MILLISECOND ? BUSY_PAUSE : IDLE_PAUSE;
+    bool busy = bytes > sample_ring.capacity / 64 || config.period < MILLISECOND;
+    return busy || now < calm_from ? BUSY_PAUSE : CALM_PAUSE;
 }
 
 void watcher_run(uint32_t turn) {
@@ -44,7 +53,7 @@ void watcher_run(uint32_t turn) {
         pthread_mutex_lock(&work_lock);
         int64_t now = clock_ns(CLOCK_MONOTONIC);
         if (config.period && now >= next_round) {
-            next_round = now + do_round(now >= next_thorough);
+            next_round = now + do_round(now, now >= next_thorough);
             if (now >= next_thorough)
                 next_thorough = now + THOROUGH_SCAN_EVERY;
         }
