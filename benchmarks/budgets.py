@@ -3,6 +3,7 @@
 Each measurement runs in a fresh process. Name some to run only those.
 """
 
+import compileall
 import ctypes
 import os
 import statistics
@@ -30,11 +31,13 @@ os._exit(sys.stdout.flush() or 0)
 
 
 def starting():
-    def milliseconds():
-        runs = [subprocess.check_output([sys.executable, "-c", STARTING]) for _ in range(15)]
+    def milliseconds(first=""):
+        command = [sys.executable, "-c", first + STARTING]
+        runs = [subprocess.check_output(command) for _ in range(15)]
         return statistics.median(map(float, runs)) * 1000
 
     print(f"import and start(): {milliseconds():.1f} ms")
+    print(f"after typing and threading: {milliseconds('import typing, threading'):.1f} ms")
     library = (
         subprocess.run(
             ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "0.so"],
@@ -45,7 +48,7 @@ def starting():
     )
     for number in range(1, 300):
         Path(f"{number}.so").write_bytes(library)
-    print(f"the same with 300 libraries: {milliseconds():.1f} ms")
+    print(f"with 300 libraries: {milliseconds():.1f} ms")
 
 
 def _idle_share(threads, **options):
@@ -108,12 +111,16 @@ def long_run():
     import selfprof
 
     selfprof.start("out/")
-    for minute in range(1, 6):
-        began = time.process_time() - time.thread_time()
+    serve(8)  # so that each minute takes in one whole export
+    for minute in range(1, 4):
+        began, handler_ns = time.process_time() - time.thread_time(), selfprof.stats()["handler_ns"]
         serve(60.5)
+        handler = (selfprof.stats()["handler_ns"] - handler_ns) / 60.5e9
         beside = (time.process_time() - time.thread_time() - began) / 60.5
         more = _resident_mb() - before
-        print(f"Django, minute {minute}: {more:.1f} MB more; our threads {beside:.2%} of a core")
+        print(
+            f"Django, minute {minute}: {more:.1f} MB more; threads {beside:.2%}, handler {handler:.2%}"
+        )
 
 
 def gil():
@@ -181,6 +188,7 @@ MEASUREMENTS = [starting, idle, idle_threads, gil, growth, stopping, long_run]
 
 
 def main():
+    compileall.compile_dir(Path(__file__).parent.parent / "selfprof", quiet=1)
     known = {it.__name__: it for it in MEASUREMENTS}
     names = sys.argv[1:] or list(known)
     if not set(names) <= set(known):

@@ -68,19 +68,20 @@ def measure(name, arguments, probe):
 def cost(results, name, workload, hz):
     """In percent of a core."""
     both = results[name].get(f"{workload} {hz}")
-    return both and (sum(both) - results[CONTROL][f"{workload} {RATES[0]}"][0]) * 100
+    return both and sum(both) * 100
 
 
 def cell(value):
-    return "none" if value is None else f"{value:.{2 if value < 2 else 1 if value < 20 else 0}f}"
+    return "none" if value is None else f"{value:.{1 if value < 20 else 0}f}"
 
 
 def print_tables(results, workloads):
-    names = [it for it in results if it != CONTROL]
+    names = list(results)
     heads = [WORKLOADS[it] for it in workloads]
     rows = [["% of a core, 100 Hz / 1000 Hz", *heads], ["---"] * (1 + len(heads))]
     for name in names:
-        costs = [" / ".join(cell(cost(results, name, it, hz)) for hz in RATES) for it in workloads]
+        rates = RATES[:1] if name == CONTROL else RATES
+        costs = [" / ".join(cell(cost(results, name, it, hz)) for hz in rates) for it in workloads]
         rows.append([name, *costs])
     rows += [[], ["", "error on bursts, points", "impossible stacks, %", "MB on Django"]]
     rows.append(["---"] * 4)
@@ -98,7 +99,8 @@ def plot(results, workloads, path):
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     for axes, hz in zip(figure.subplots(1, 2, sharey=True, sharex=True), RATES, strict=True):
         for workload, marker in zip(workloads, "osD^", strict=False):
-            costs = [cost(results, name, workload, hz) or float("nan") for name in names]
+            costs = [cost(results, name, workload, hz) for name in names]
+            costs = [float("nan") if it is None else max(it, 0.1) for it in costs]
             axes.plot(costs, names, marker, label=WORKLOADS[workload], alpha=0.8, markersize=5)
         axes.axhspan(names.index("selfprof") - 0.5, names.index("selfprof") + 0.5, color="0.92")
         axes.set(title=f"{hz} Hz", xscale="log", xlabel="cost, % of a core")
@@ -112,7 +114,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=profilers.ALL, default=profilers.ALL)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--seconds", type=int, default=4, help="of each measurement")
+    parser.add_argument("--seconds", type=int, default=3, help="of each measurement")
     parser.add_argument("--python315", help="with Django, gunicorn and numpy: profiling.sampling")
     parser.add_argument("--results", type=Path, help="JSON to update with the profilers that ran")
     parser.add_argument("--plot", help="an image to write")

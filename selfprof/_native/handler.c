@@ -89,7 +89,10 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
     int64_t began = thread->slow_samples ? pacing_clock_ns(thread) : now;
     if (began < thread->quiet_until_ns) {
         count(&counters.backed_off, 1);
-        thread->carried_weight += thread->perf_ring ? 0 : weight;
+        if (thread->perf_ring) /* they must not end up under the next sample's callers */
+            perf_drop_chains(thread);
+        else
+            thread->carried_weight += weight;
         return;
     }
     take_stack(stack, thread, context);

@@ -148,3 +148,8 @@ int perf_next_chain(struct thread *thread, struct frame out[MAX_KERNEL_FRAMES]) 
     }
     return -1;
 }
+
+void perf_drop_chains(struct thread *thread) {
+    struct perf_ring_header *ring = thread->perf_ring;
+    __atomic_store_n(&ring->tail, __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE), __ATOMIC_RELEASE);
+}

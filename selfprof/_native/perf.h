@@ -14,3 +14,4 @@ int64_t perf_next_period(struct thread *);
 /* Signal context. Takes the oldest kernel call chain: the number of its frames, which is 0 for a
  * sample in user mode; or -1 if none is left. */
 int perf_next_chain(struct thread *, struct frame out[MAX_KERNEL_FRAMES]);
+void perf_drop_chains(struct thread *);

@@ -38,6 +38,9 @@ UNNAMED_KERNEL = "[kernel]"
 _HIDDEN = 0
 _NOTHING_LEFT = (0,)
 
+_RUN_BYTES = 16 * 4
+_MAX_RUNS = 4096
+
 _new = tuple.__new__
 
 
@@ -60,6 +63,7 @@ class _LocationIndexes(dict[int, int]):
         self._frames = frames
         self._locate = locate
         self.locations = [_marker(markers.NO_PYTHON)]
+        self._runs: dict[bytes, list[int]] = {}
         self.wrappers: set[int] = set()
 
     def __missing__(self, frame_index: int) -> int:
@@ -73,6 +77,23 @@ class _LocationIndexes(dict[int, int]):
         if location.mapping and is_cython_wrapper(location.frames[-1].system_name):
             self.wrappers.add(index)
         return index
+
+    def of_stack(self, packed: bytes) -> tuple[int, ...]:
+        """Even stacks that are all different share long runs of frames, counted from the root."""
+        leaf_bytes, runs = len(packed) % _RUN_BYTES, self._runs
+        stack = self._shown(packed[:leaf_bytes])
+        for start in range(leaf_bytes, len(packed), _RUN_BYTES):
+            run = packed[start : start + _RUN_BYTES]
+            shown = runs.get(run)
+            if shown is None:
+                shown = self._shown(run)
+                if len(runs) < _MAX_RUNS:
+                    runs[run] = shown
+            stack += shown
+        return tuple(stack)
+
+    def _shown(self, packed: bytes) -> list[int]:
+        return list(filter(None, map(self.__getitem__, unpack_stack(packed))))
 
     def without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
         """Cython makes two C functions of one `def`, which would look like recursion."""
@@ -117,7 +138,6 @@ class Symbolizer:
         indexes = _LocationIndexes(
             recording.frames, lambda frame: self._locate(frame, window.pid, native)
         )
-        index_of = indexes.__getitem__
         wall = window.mode == "wall"
         stacks: dict[bytes, tuple[int, ...]] = {}
         samples = []
@@ -125,7 +145,7 @@ class Symbolizer:
             breathe()
             stack = stacks.get(packed)
             if stack is None:
-                stack = tuple(filter(None, map(index_of, unpack_stack(packed)))) or _NOTHING_LEFT
+                stack = indexes.of_stack(packed) or _NOTHING_LEFT
                 if indexes.wrappers and not indexes.wrappers.isdisjoint(stack):
                     stack = indexes.without_repeating_wrappers(stack)
                 stacks[packed] = stack
