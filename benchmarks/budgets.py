@@ -118,9 +118,8 @@ def long_run():
         handler = (selfprof.stats()["handler_ns"] - handler_ns) / 60.5e9
         beside = (time.process_time() - time.thread_time() - began) / 60.5
         more = _resident_mb() - before
-        print(
-            f"Django, minute {minute}: {more:.1f} MB more; threads {beside:.2%}, handler {handler:.2%}"
-        )
+        print(f"Django, minute {minute}: +{more:.1f} MB, threads {beside:.2%}", end=", ")
+        print(f"handler {handler:.2%}")
 
 
 def gil():

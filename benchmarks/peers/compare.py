@@ -6,6 +6,7 @@ It runs in a network namespace of its own, so that no agent can reach anything b
 import argparse
 import fcntl
 import json
+import signal
 import socket
 import struct
 import subprocess
@@ -119,6 +120,7 @@ def main():
     parser.add_argument("--results", type=Path, help="JSON to update with the profilers that ran")
     parser.add_argument("--plot", help="an image to write")
     arguments = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # or children could ignore it
     isolate()
     kept = arguments.results
     results = json.loads(kept.read_text()) if kept and kept.exists() else {}

@@ -1,6 +1,7 @@
 """Starts each profiler on this process. Each returns a function that stops it and gives its stacks,
 as (function names from the root, weight). Those that run outside add their pid to `outsiders`."""
 
+import contextlib
 import ctypes
 import glob
 import os
@@ -50,7 +51,8 @@ def _outside(*command):
 
     def stop():
         process.send_signal(signal.SIGINT)
-        process.wait()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # Austin may linger
+            process.wait(5)
         with open("out.folded") as file:
             lines = [line.rpartition(" ") for line in file if line.strip() and line[0] != "#"]
         return [(stack.split(";"), int(weight)) for stack, _, weight in lines]

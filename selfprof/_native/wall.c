@@ -18,6 +18,7 @@ enum {
 #define MAX_BUDGET (20 * MILLISECOND)
 #define MIN_PAUSE MILLISECOND
 #define MAX_PAUSE (100 * MILLISECOND)
+#define IDLE_REPORT (4 * SECOND) /* when many threads are idle, their waits go out this seldom */
 
 struct account {
     uint64_t serial; /* of the thread; 0 while there is none */
@@ -36,7 +37,8 @@ struct account {
 static struct account accounts[MAX_THREADS];
 static struct stack *stack;
 static int64_t budget_ns, budget_time_ns, look_time_ns;
-static bool searched; /* during this look */
+static bool searched;     /* during this look */
+static size_t idle_count; /* at the last look */
 
 static void report(struct sample_record *wait) {
     if (!wait || wait->wall_ns <= 0)
@@ -227,9 +229,9 @@ static void begin_look(void) {
 
 int64_t wall_look(void) {
     static uint64_t looks;
-    static size_t idle_count;
     size_t end = threads_end(), turns = 1 + idle_count / IDLE_PER_LOOK;
     uint64_t random = hash_mix(hash_mix(0, ++looks), 0);
+    bool any_active = false;
     begin_look();
     idle_count = 0;
     for (size_t i = 0; stack && i < end; i++) {
@@ -237,10 +239,12 @@ int64_t wall_look(void) {
             (i + random % end) % end; /* no thread is always last in line for the budget */
         bool is_idle = accounts[slot].still_looks >= IDLE_AFTER;
         idle_count += is_idle;
+        any_active |= !is_idle && accounts[slot].serial;
         if (!is_idle || (slot + looks) % turns == 0)
             look_at_slot(slot, false);
     }
     int64_t pause = config.period < MIN_PAUSE ? MIN_PAUSE : config.period;
+    pause *= turns > 1 && !any_active ? 2 : 1;
     pause = pause < MAX_PAUSE ? pause : MAX_PAUSE;
     return pause - pause / 4 +
            (int64_t)(random >> 32) % (pause / 2); /* out of step with any loop */
@@ -253,7 +257,10 @@ void wall_report(bool settle) {
             look_at_slot(slot, true);
             settle_account(&accounts[slot]);
         }
-        report(accounts[slot].wait);
+        struct sample_record *wait = accounts[slot].wait;
+        bool can_wait = idle_count > IDLE_PER_LOOK && accounts[slot].still_looks >= IDLE_AFTER;
+        if (wait && (settle || !can_wait || wait->wall_ns > IDLE_REPORT))
+            report(wait);
     }
 }
 

@@ -14,7 +14,9 @@
 #define FLOODED_PAUSE (5 * MILLISECOND)
 #define BUSY_PAUSE (25 * MILLISECOND)
 #define CALM_PAUSE (100 * MILLISECOND)
+#define IDLE_PAUSE (200 * MILLISECOND)
 #define CALM_AFTER SECOND
+#define IDLE_AFTER (2 * SECOND) /* without a sample */
 #define THOROUGH_SCAN_EVERY SECOND
 
 pthread_mutex_t work_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -32,7 +34,7 @@ static void stop_if_signal_was_taken(void) {
 /* Returns how long to pause. */
 static int64_t do_round(int64_t now, bool thorough) {
     static unsigned long long library_changes;
-    static int64_t calm_from;
+    static int64_t calm_from, idle_from;
     stop_if_signal_was_taken();
     modules_refresh();
     unsigned long long before = library_changes;
@@ -43,7 +45,9 @@ static int64_t do_round(int64_t now, bool thorough) {
     if (bytes > sample_ring.capacity / 16)
         return FLOODED_PAUSE;
     bool busy = bytes > sample_ring.capacity / 64 || config.period < MILLISECOND;
-    return busy || now < calm_from ? BUSY_PAUSE : CALM_PAUSE;
+    if (bytes || now < calm_from)
+        idle_from = now + IDLE_AFTER;
+    return busy || now < calm_from ? BUSY_PAUSE : now < idle_from ? CALM_PAUSE : IDLE_PAUSE;
 }
 
 void watcher_run(uint32_t turn) {
