@@ -103,16 +103,9 @@ static int try_readv(const void *source) {
     return (int)copy_by_readv((pid_t)syscall(SYS_getpid), (uintptr_t)source, &copy, 1);
 }
 
-/* The trial copies the process, so it is repeated only under a new filter. */
 static bool readv_is_safe_to_try(void) {
-    static int strictness_tried;
-    static bool survived = true;
-    int strictness = sandbox_strictness();
-    if (survived && strictness > strictness_tried) {
-        survived = sandbox_survives(try_readv, "");
-        strictness_tried = strictness;
-    }
-    return survived;
+    static struct trial trial;
+    return sandbox_survives(&trial, try_readv, "");
 }
 
 static bool copy_tells_apart(uintptr_t good, uintptr_t bad) {

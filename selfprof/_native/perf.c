@@ -53,7 +53,8 @@ static int try_event(const void *wanted) {
 }
 
 int sp_try_perf(const struct sp_config *wanted) {
-    return sandbox_survives(try_event, wanted) ? try_event(wanted) : EPERM;
+    static struct trial trial;
+    return sandbox_survives(&trial, try_event, wanted) ? try_event(wanted) : EPERM;
 }
 
 static bool has_descriptor_to_spare(void) {

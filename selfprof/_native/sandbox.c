@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* Asking prctl could itself be forbidden. */
-int sandbox_strictness(void) {
+/* Zero without seccomp, and higher with each filter. Asking prctl could itself be forbidden. */
+static int strictness(void) {
     FILE *status = fopen("/proc/thread-self/status", "re");
     if (!status)
         return 1;
@@ -24,9 +24,7 @@ int sandbox_strictness(void) {
 
 /* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
  * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
-bool sandbox_survives(int (*attempt)(const void *), const void *argument) {
-    if (sandbox_strictness() == 0)
-        return true;
+static bool child_survives(int (*attempt)(const void *), const void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -41,4 +39,11 @@ bool sandbox_survives(int (*attempt)(const void *), const void *argument) {
         waitpid(child, &status, __WALL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return status == 0;
+}
+
+bool sandbox_survives(struct trial *trial, int (*attempt)(const void *), const void *argument) {
+    int now = strictness();
+    if (!trial->fatal && now > trial->strictness)
+        *trial = (struct trial){now, !child_survives(attempt, argument)};
+    return !trial->fatal;
 }

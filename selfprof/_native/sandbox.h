@@ -3,9 +3,13 @@
 
 #include <stdbool.h>
 
-/* Zero without seccomp; otherwise a number that rises when a filter is added. */
-int sandbox_strictness(void);
+/* What is known of one kind of attempt. It starts zeroed. */
+struct trial {
+    int strictness;
+    bool fatal;
+};
 
 /* Whether the calling thread would live through `attempt(argument)`, which may only make system
- * calls. Under a filter, a disposable child process finds out. Not for signal context. */
-bool sandbox_survives(int (*attempt)(const void *), const void *argument);
+ * calls. Under a filter, a disposable child process finds out. That copies the process, so it is
+ * repeated only under a new filter. Not for signal context. */
+bool sandbox_survives(struct trial *, int (*attempt)(const void *), const void *argument);
