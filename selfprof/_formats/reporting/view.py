@@ -46,7 +46,8 @@ def origin_of(frame: Frame) -> Origin:
     if frame.kind == "python":
         # What namedtuple and dataclass generate is in "<string>", but so is `python -c`.
         generated = frame.filename == "<string>" and not frame.name.startswith("__main__.")
-        return "library" if generated or is_installed(frame.filename) else "user"
+        is_ours = frame.name.startswith("selfprof.")  # `pip install -e` leaves it in its clone
+        return "library" if generated or is_ours or is_installed(frame.filename) else "user"
     return frame.kind
 
 
