@@ -33,7 +33,7 @@ def main(argv: list[str] | None = None) -> int:
         if words and words[0] == name:  # importing the others would slow `run` down
             import_module(f"{__name__}.{name}").add_arguments(subparser)
     arguments = parser.parse_args(words)
-    if arguments.command is None:
+    if not words or words[0] not in _COMMANDS:  # argparse may have passed over a "--"
         parser.print_help(sys.stderr)
         return _ERROR_STATUS
     command = import_module(f"{__name__}.{words[0]}")

@@ -14,7 +14,7 @@ from selfprof._model import operations
 from selfprof._model.profile import ProfileData
 
 _SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != _formats.SPOOL]
-_WITH_TIMES = (".html", ".firefox.json")
+_WITH_TIMES = (".html", ".speedscope.json", ".firefox.json")
 _VIEWS = (None, ".txt", ".svg", ".html")  # the others hold data, with parked threads and all
 
 

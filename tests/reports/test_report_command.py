@@ -1,4 +1,5 @@
 import gzip
+import json
 import os
 import re
 import subprocess
@@ -159,6 +160,16 @@ def test_a_spool_is_sliced_by_time_and_converts_to_every_format(cli):
     assert '"timeline":{"seconds":2.99' in Path("b.html").read_text()
 
 
+def test_speedscope_gets_a_spool_in_order_of_time(cli):
+    recorder, writer = Recorder(), spool.Writer()
+    names = ["read", "write", "read"]
+    Path("a.spool").write_bytes(b"".join(writer.encode(recorder.second(name)) for name in names))
+    cli("report", "a.spool", "-o", "a.speedscope.json")
+    document = json.loads(Path("a.speedscope.json").read_text())
+    frames, stacks = document["shared"]["frames"], document["profiles"][0]["samples"]
+    assert [frames[leaf]["name"] for (leaf,) in stacks] == [f"app.{name}" for name in names]
+
+
 @pytest.mark.parametrize("suffix", [".txt", ".svg", ".html", ".folded", ".speedscope.json"])
 def test_5000_frames_convert(cli, suffix):
     cli("report", "a.pb.gz", "-o", f"b{suffix}", a=deep())
@@ -229,5 +240,7 @@ def test_a_closed_pipe_ends_it_quietly(tmp_path):
     assert (result.returncode, result.stderr) == (141, b"")
 
 
-def test_without_a_command_it_lists_them(cli):
-    assert {"run", "report", "diff", "top", "doctor"} <= set(cli(status=2).err.split())
+@pytest.mark.parametrize("words", [[], ["--", "doctor"]])
+def test_without_a_command_it_lists_them(cli, words):
+    listed = re.findall(r"\w+", cli(*words, status=2).err)
+    assert {"run", "report", "diff", "top", "doctor"} <= set(listed)
