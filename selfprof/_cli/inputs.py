@@ -8,7 +8,7 @@ from functools import partial
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._cli.progress import Progress
 from selfprof._formats.reporting.view import showing, shown_samples, shown_type, total_of, unparked
-from selfprof._formats.reporting.words import amount, percent
+from selfprof._formats.reporting.words import amount, listed, percent
 from selfprof._model import markers, operations
 from selfprof._model.errors import OptionError
 from selfprof._model.profile import ProfileData
@@ -146,8 +146,7 @@ def describe_label(data: ProfileData, key: str) -> str:
 
 
 def _listed(names: set[str]) -> str:
-    shown = sorted(names)[:_MAX_NAMES_SHOWN]
-    return ", ".join(shown) + (", …" if len(names) > len(shown) else "") or "none"
+    return listed(sorted(names), _MAX_NAMES_SHOWN) or "none"
 
 
 def with_parked_if_wanted(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:

@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from typing import Self, TextIO
+from typing import Self
 
 from selfprof._formats.reporting import terminal
 from selfprof._formats.reporting.words import printable, shorten
@@ -19,9 +19,9 @@ class Progress:
     The work needs no hooks, since a thread draws the line. `progress.say()` changes its words.
     """
 
-    def __init__(self, message: str, stream: TextIO | None = None) -> None:
+    def __init__(self, message: str) -> None:
         self._message = message
-        self._stream = sys.stderr if stream is None else stream
+        self._stream = sys.stderr
         self._done = threading.Event()
         self._thread: threading.Thread | None = None
 

@@ -10,7 +10,7 @@ from selfprof._formats.reporting.outline import outline
 from selfprof._formats.reporting.summary import parked_note, shares, summarize
 from selfprof._formats.reporting.terminal import Page, Row, Span, at_most
 from selfprof._formats.reporting.view import View, costs, origin_of, shown_samples, view_of
-from selfprof._formats.reporting.words import amount, counted, percent
+from selfprof._formats.reporting.words import amount, counted, listed, percent
 from selfprof._model.operations import Memo
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import WALL, Frame, ProfileData
@@ -137,7 +137,7 @@ def _add_tree(page: Page, view: View) -> None:
         figures = (amount(line.total, view.value_type.unit), percent(line.total, view.total))
         if line.function is None:
             name = Span(f"… {line.frames:,} frames", "dim")
-            note = ", ".join(line.packages[:4]) + (", …" if line.packages[4:] else "")
+            note = listed(line.packages, 4)
         else:
             name = Span(line.function.name, line.function.origin)
             note = f"{line.frames:,} deep" if line.frames > 1 else ""
@@ -163,7 +163,7 @@ def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:
         Row(
             (amount(it.waited_ns, WALL.unit), percent(it.waited_ns, waited_ns)),
             Span(it.function, "user"),
-            f"in {', '.join(it.threads[:3])}" + (", …" if it.threads[3:] else ""),
+            f"in {listed(it.threads, 3)}",
         )
         for it in holders
     ]

@@ -15,6 +15,7 @@ from selfprof._formats.reporting.comparison import NOISE_SIGMAS, Comparison
 from selfprof._formats.reporting.summary import comparison_notices, summarize
 from selfprof._formats.reporting.view import Functions, shown_samples, shown_type
 from selfprof._formats.reporting.words import NANOSECONDS, printable
+from selfprof._formats.tracks import is_timed
 from selfprof._model.operations import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, Location, ProfileData, Sample, ValueType
@@ -178,7 +179,7 @@ def _column(samples: Sequence[Sample], column: int, scale: float = 1) -> "array[
 
 def _timeline(data: ProfileData) -> dict[str, Any] | None:
     """In seconds from the start, as `selfprof report --since` counts them."""
-    if not data.samples or not all(sample.time_ns for sample in data.samples):
+    if not is_timed(data):
         return None
     start_ns = min(data.start_ns or 1 << 63, min(sample.time_ns for sample in data.samples))
     times = array("d")

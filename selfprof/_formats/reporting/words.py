@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 
 NANOSECONDS = {
     "nanoseconds": 1,
@@ -45,6 +46,10 @@ def percent(part: float, whole: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(names: Sequence[str], limit: int) -> str:
+    return ", ".join(names[:limit]) + (", …" if names[limit:] else "")
 
 
 def printable(text: str) -> str:
