@@ -3,9 +3,8 @@
 import os
 
 from selfprof._model.errors import OptionError
+from selfprof._model.options import SPOOL as SPOOL
 from selfprof._model.profile import ProfileData
-
-SPOOL = ".spool"
 
 _ENCODERS = {
     ".pb.gz": "pprof.writer",

@@ -9,7 +9,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 from selfprof._formats.tracks import Track, is_timed, tracks
-from selfprof._model.operations import Memo, numbering
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import CPU, Frame, Kind, ProfileData
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from selfprof._model.errors import FormatError
-from selfprof._model.operations import Memo, numbering
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, Frame, Location, ProfileData, Sample
 

@@ -5,7 +5,7 @@ from itertools import chain, groupby
 from operator import attrgetter
 
 from selfprof._formats.tracks import tracks
-from selfprof._model.operations import Memo, numbering
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import ProfileData
 

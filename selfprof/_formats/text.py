@@ -11,7 +11,7 @@ from selfprof._formats.reporting.summary import parked_note, shares, summarize
 from selfprof._formats.reporting.terminal import Page, Row, Span, at_most
 from selfprof._formats.reporting.view import View, costs, origin_of, shown_samples, view_of
 from selfprof._formats.reporting.words import amount, counted, listed, percent
-from selfprof._model.operations import Memo
+from selfprof._model.memo import Memo
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import WALL, Frame, ProfileData
 

@@ -4,7 +4,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from selfprof._model import markers
-from selfprof._model.operations import Memo
+from selfprof._model.memo import Memo
 from selfprof._model.profile import ProfileData, Sample
 from selfprof._model.recording import Labels
 

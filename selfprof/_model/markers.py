@@ -10,7 +10,7 @@ TRUNCATED = "[truncated]"  # frames left out of the middle of a very deep stack
 NATIVE_GAP = "[native gap]"  # native unwinding stopped here; the Python callers follow
 PARTIAL = "[partial]"  # the interpreter was between two consistent states
 NO_PYTHON = "[no Python frames]"  # the whole stack, when native frames are off or hidden
-AWAITING = "[awaiting]"  # root of a suspended task's or greenlet's stack, in wall mode
+AWAITING = "[awaiting]"  # root of a suspended task's stack, in wall mode
 
 # Label keys.
 PID = "pid"

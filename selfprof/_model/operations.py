@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Iterable
 from collections.abc import Mapping as AnyMapping
-from itertools import count
 from operator import add
-from typing import TypeVar
 
 from selfprof._model.errors import OptionError
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import (
     SAMPLES,
@@ -23,26 +22,7 @@ from selfprof._model.recording import Labels
 HIDDEN = "[hidden]"  # the whole stack, when every frame of it was hidden
 MAX_NOTICES = 100
 
-_Key = TypeVar("_Key")
-_Value = TypeVar("_Value")
 _Totals = dict[tuple[tuple[int, ...], Labels, int], tuple[int, ...]]
-
-
-class Memo(dict[_Key, _Value]):
-    """Computes what it lacks. `map(memo.__getitem__, stack)` runs no bytecode for known keys."""
-
-    def __init__(self, compute: Callable[[_Key], _Value]) -> None:
-        self._compute = compute
-
-    def __missing__(self, key: _Key) -> _Value:
-        value = self[key] = self._compute(key)
-        return value
-
-
-def numbering(first: int = 0) -> Memo[_Key, int]:
-    """Gives each new key the next number. Iterating yields the keys in that order."""
-    numbers = count(first)
-    return Memo(lambda _: next(numbers))
 
 
 def aggregate(data: ProfileData) -> ProfileData:

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
 
 from selfprof._model.errors import OptionError
+from selfprof._model.hints import Any, NamedTuple
 from selfprof._model.recording import Labels
 
 MAX_HZ = 10_000
@@ -12,6 +12,7 @@ MAX_LABELS = 16
 MAX_LABEL_KEY_BYTES = 64
 MAX_LABEL_VALUE_BYTES = 200
 EVENTS = ("cpu", "page-faults", "cycles", "instructions", "cache-misses", "branch-misses")
+SPOOL = ".spool"  # the suffix of an output that keeps raw samples
 
 NativeSymbolizer = Callable[[str, str, int], Any]
 """(library path, build id, address in the file) to a name, to Frames innermost first, or None."""

@@ -5,10 +5,16 @@ Long loops call `breathe()`. It does nothing except on the thread that asked for
 """
 
 from _thread import _local
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from time import monotonic
 
-_SLICE_SECONDS = 0.001
+from selfprof._model.hints import TypeVar
+
+_SLICE_SECONDS = 0.002
+_LIGHT_ITEMS = 32
+
+_Item = TypeVar("_Item")
 
 
 class _Pace(_local):
@@ -30,3 +36,14 @@ def breathe() -> None:
     if pause is not None and monotonic() >= _pace.due:
         pause()
         _pace.due = monotonic() + _SLICE_SECONDS
+
+
+def paced(items: Sequence[_Item]) -> Iterable[_Item]:
+    """For a loop whose steps are so light that a `breathe` in each would show."""
+    return chain.from_iterable(_batches(items))
+
+
+def _batches(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
+    for start in range(0, len(items), _LIGHT_ITEMS):
+        breathe()
+        yield items[start : start + _LIGHT_ITEMS]

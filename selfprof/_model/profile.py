@@ -1,7 +1,6 @@
 """A profile as plain symbolized data, shaped like pprof's. Every string encodes as UTF-8."""
 
-from typing import Literal, NamedTuple
-
+from selfprof._model.hints import Literal, NamedTuple
 from selfprof._model.recording import Labels
 
 Kind = Literal["python", "native", "kernel", "marker"]

@@ -3,9 +3,10 @@
 Every string here encodes as UTF-8, except `Module.path`, which is as `os.fsdecode` gives it.
 """
 
-from array import array
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from struct import pack
+
+from selfprof._model.hints import Literal, NamedTuple
 
 Labels = tuple[tuple[str, str | int], ...]
 """Key and value pairs, sorted by key, each key once."""
@@ -107,7 +108,8 @@ class Recording(NamedTuple):
 
 def pack_stack(indexes: Iterable[int]) -> bytes:
     """Stacks are bytes so that hashing and keeping one costs nothing per frame."""
-    return array("I", indexes).tobytes()
+    numbers = tuple(indexes)
+    return pack(f"{len(numbers)}I", *numbers)
 
 
 def unpack_stack(stack: bytes) -> Sequence[int]:

@@ -17,6 +17,8 @@ struct sp_config {
     int signal;      /* of the timers */
     int perf_signal; /* 0 for no perf events */
     bool kernel, native, wall;
+    bool timed;              /* keep each sample apart, rather than add up equal ones */
+    bool interpreter_frames; /* keep its eval frames, and the places inside its other functions */
 };
 
 /* Frame ids below SP_MARKERS are these, in every epoch. */
@@ -145,6 +147,7 @@ void sp_end_epoch(void);
 /* Frame ids for the caller to define. They belong to the next batch. 0 if there is no room. */
 uint32_t sp_reserve_frames(uint32_t count);
 
+/* The address never changes. */
 struct sp_counters *sp_counters(void);
 
 /* Our two threads: the watcher, and one that calls the Python callable `collector(turn)`.

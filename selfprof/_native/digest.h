@@ -1,7 +1,8 @@
 /* Turns the ring's records into the batch that Python takes. All of it needs `work_lock`.
  *
- * Each distinct frame gets an id and is described once, so a sample shrinks to a row of ids. The
- * watcher does this without the GIL, which lets samples outlast a C call that holds it for long. */
+ * Each distinct frame gets an id and is described once, so a sample shrinks to a row of ids, and
+ * equal rows are added up. The watcher does this without the GIL, which lets samples outlast a C
+ * call that holds it for long. */
 #pragma once
 
 #include "records.h"

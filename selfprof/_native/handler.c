@@ -129,10 +129,12 @@ static void handle_signal(int signal, siginfo_t *info, void *context) {
         count(&counters.lost_no_scratch, 1);
     } else {
         int64_t now = clock_ns(CLOCK_MONOTONIC);
+        struct stack *stack = stack_at(areas, (size_t)area);
+        unwind_prefetch((const struct unwind_scratch *)stack->unwind_scratch);
         struct thread *thread = threads_find((pid_t)syscall(SYS_gettid));
         int64_t weight = thread ? clock_weigh(thread, info, context) : 0;
         if (weight && has_room(thread, context))
-            sample(stack_at(areas, (size_t)area), thread, weight, now, context);
+            sample(stack, thread, weight, now, context);
         else if (weight)
             count_lost(&counters.lost_small_stack, weight);
     }
@@ -217,5 +219,8 @@ bool handler_disable(void) {
 
 void handler_after_fork(void) {
     enabled = false;
+    for (size_t i = 0; i < WORK_AREAS; i++)
+        if (in_use[i]) /* what it keeps between samples may be half written */
+            memset(stack_at(areas, i)->unwind_scratch, 0, unwind_scratch_size());
     memset(in_use, 0, sizeof in_use);
 }

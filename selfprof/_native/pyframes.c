@@ -179,6 +179,7 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
                 .on_data_stack = on_data_stack,
                 .opens_chunk = address == chunk.start,
             };
+            prefetch(frame_code(frame), CODE_HEADER_SIZE);
             follow_cframe(walk, frame);
         } else if (link > 1 || address != chunk.live_end) {
             return false; /* the exception is a frame that was popped but is not yet unlinked */

@@ -100,6 +100,12 @@ static inline struct timespec to_timespec(int64_t ns) {
     return (struct timespec){ns / SECOND, ns % SECOND};
 }
 
+/* Asks for memory that will be read soon. It cannot fault, whatever the address. */
+static inline void prefetch(uintptr_t address, size_t size) {
+    for (size_t at = 0; at < size; at += 64)
+        __builtin_prefetch((const void *)(address + at));
+}
+
 static inline uint64_t hash_mix(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * UINT64_C(0x9e3779b97f4a7c15);
     return hash ^ hash >> 32;

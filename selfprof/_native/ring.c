@@ -60,6 +60,14 @@ void ring_release(struct ring *ring) {
     __atomic_store_n(&ring->tail, ring->tail + whole, __ATOMIC_RELEASE);
 }
 
+void ring_rewind(struct ring *ring, size_t beyond) {
+    uint64_t empty = ring->tail, offset = empty & (ring->capacity - 1);
+    uint64_t start = empty - offset + ring->capacity;
+    if (offset > beyond && __atomic_compare_exchange_n(&ring->head, &empty, start, false,
+                                                       __ATOMIC_RELAXED, __ATOMIC_RELAXED))
+        __atomic_store_n(&ring->tail, start, __ATOMIC_RELEASE);
+}
+
 void ring_clear(struct ring *ring) {
     for (; ring->tail != ring->head; ring->tail += HEADER_SIZE)
         *header_at(ring, ring->tail) = 0;

@@ -29,6 +29,10 @@ void ring_commit(void *record, size_t size, uint32_t type);
 const void *ring_peek(struct ring *, uint32_t *type);
 void ring_release(struct ring *);
 
+/* The reader: if the ring is empty and has come `beyond` this many bytes, skip to its start. So it
+ * mostly stays in a few pages. Meanwhile writers have only that much room. */
+void ring_rewind(struct ring *, size_t beyond);
+
 /* Forget everything. No writer may be running. */
 void ring_clear(struct ring *);
 

@@ -2,11 +2,28 @@
  * rule applies it, and rule_guess stands in where there is none. */
 #include "unwind.h"
 
+#include "records.h"
 #include "rule_guess.h"
 
 #include <string.h>
 
+/* A plain rule for one return address, in a quarter of a cache line. */
+struct shortcut {
+    uint32_t key, offset; /* as in a cached_rule */
+    uint32_t function_offset;
+    uint16_t cfa_offset : 15, from_fp : 1;
+    int8_t return_offset, fp_offset;
+};
+
+enum {
+    SHORTCUTS = 256,
+    INSTRUCTION_ALIGNMENT = HAS_LINK_REGISTER ? 4 : 1,
+};
+
 struct unwind_scratch {
+    /* The rules used lately. Between samples the shared cache leaves the processor's, and a walk
+     * would wait for its lines one after another. These are few enough to ask for all at once. */
+    struct shortcut shortcuts[SHORTCUTS];
     struct registers first, registers;
     struct lookup lookup;
     struct guess guess;
@@ -21,6 +38,10 @@ enum {
 
 size_t unwind_scratch_size(void) {
     return sizeof(struct unwind_scratch);
+}
+
+void unwind_prefetch(const struct unwind_scratch *scratch) {
+    prefetch((uintptr_t)scratch->shortcuts, sizeof scratch->shortcuts);
 }
 
 static uintptr_t word_at(uintptr_t address) {
@@ -107,25 +128,45 @@ struct plain_registers {
     uintptr_t pc, sp, fp;
 };
 
+__attribute__((noinline)) static bool find_shortcut(struct shortcut *out, const struct place *place,
+                                                    uintptr_t address) {
+    uint32_t offset = (uint32_t)(address - place->base);
+    union cached_rule cached;
+    const struct rule *rule = &cached.rule;
+    if (!rule_cache_get(address, place->key, offset, &cached, RULE_CACHE_PLAIN_WORDS) ||
+        rule->kind != RULE_PLAIN || (uint32_t)rule->cfa_offset > INT16_MAX ||
+        rule->return_offset != (int8_t)rule->return_offset ||
+        rule->fp_offset != (int8_t)rule->fp_offset)
+        return false;
+    *out = (struct shortcut){
+        .key = place->key,
+        .offset = offset,
+        .function_offset = offset - cached.function,
+        .cfa_offset = (uint16_t)rule->cfa_offset & INT16_MAX,
+        .from_fp = rule->cfa_register != REGISTER_SP,
+        .return_offset = (int8_t)rule->return_offset,
+        .fp_offset = (int8_t)rule->fp_offset,
+    };
+    return true;
+}
+
 /* Nearly all of a warm walk is spent here: callers in one module with cached, plain rules, on the
- * proven stack below `top`. Apart and without calls, its state stays in the processor's registers.
+ * proven stack below `top`. Kept apart, its state stays in the processor's registers.
  */
 __attribute__((noinline)) static struct native_frame *
-take_plain_run(struct plain_registers *registers, const struct place *place, uintptr_t top,
+take_plain_run(struct unwind_scratch *scratch, struct plain_registers *registers, uintptr_t top,
                struct native_frame *frame, const struct native_frame *end) {
+    const struct place here = *scratch->lookup.place, *place = &here;
     uintptr_t pc = registers->pc, sp = registers->sp, fp = registers->fp;
     for (; frame < end && place_holds(place, pc - 1); frame++) {
-        uint32_t offset = (uint32_t)(pc - 1 - place->base);
-        union cached_rule cached;
-        const struct rule *rule = &cached.rule;
-        if (!rule_cache_get(pc - 1, place->key, offset, &cached, RULE_CACHE_PLAIN_WORDS) ||
-            rule->kind != RULE_PLAIN)
+        struct shortcut *rule = &scratch->shortcuts[pc / INSTRUCTION_ALIGNMENT % SHORTCUTS];
+        bool at_hand = rule->key == place->key && rule->offset == (uint32_t)(pc - 1 - place->base);
+        if (!at_hand && !find_shortcut(rule, scratch->lookup.place, pc - 1))
             break;
-        uintptr_t base = rule->cfa_register == REGISTER_SP ? sp : fp;
-        uintptr_t cfa = base + (uintptr_t)rule->cfa_offset;
+        uintptr_t base = rule->from_fp ? fp : sp, cfa = base + rule->cfa_offset;
         if (base < sp || base > top || cfa > top)
             break;
-        *frame = (struct native_frame){pc - 1, sp, cfa, place->id, offset - cached.function};
+        *frame = (struct native_frame){pc - 1, sp, cfa, place->id, rule->function_offset};
         pc = arch_strip_signature(word_at(cfa + (uintptr_t)rule->return_offset * sizeof pc));
         if (rule->fp_offset)
             fp = word_at(cfa + (uintptr_t)rule->fp_offset * sizeof fp);
@@ -148,7 +189,7 @@ static struct native_frame *take_plain_frames(struct unwind_scratch *scratch, st
         return first;
     struct native_frame *frame = first;
     do
-        frame = take_plain_run(&plain, lookup->place, memory->direct_end, frame, end);
+        frame = take_plain_run(scratch, &plain, memory->direct_end, frame, end);
     while (!place_holds(lookup->place, plain.pc - 1) && lookup_module(lookup, plain.pc - 1));
     if (frame != first) {
         registers->known = 0;

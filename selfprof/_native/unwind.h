@@ -26,6 +26,9 @@ enum unwind_stop {
 struct unwind_scratch;
 size_t unwind_scratch_size(void);
 
+/* Worth calling a little ahead of a walk, if the last one was long ago. */
+void unwind_prefetch(const struct unwind_scratch *);
+
 uintptr_t unwind_context_sp(const void *ucontext);
 
 /* Walk from an interrupted context, leaf first. Returns the number of frames, at least 1. */

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Literal, Self
 
 from selfprof._model.errors import Error
+from selfprof._model.hints import TYPE_CHECKING, Any, Literal, Self
 from selfprof._model.options import resolve
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._profiler.profile import Profile

@@ -1,7 +1,7 @@
 """Makes samples add up to what the process's own clock says, in both directions."""
 
 from selfprof._model import markers
-from selfprof._model.pacing import breathe
+from selfprof._model.pacing import paced
 from selfprof._model.recording import (
     Labels,
     NamedFrame,
@@ -37,8 +37,7 @@ def balance(recording: Recording, labels: Labels, gap: int) -> Recording:
     if gap == 0 or estimated == 0:
         return recording
     wanted, scaled = max(estimated + gap, 0), []
-    for sample in samples:
-        breathe()
+    for sample in paced(samples):
         stack, pairs, count, weight, wall_ns, time_ns, span = sample
         if weight and stack != measured:
             weight = weight * wanted // estimated

@@ -6,9 +6,9 @@ import sys
 from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple
 
 from selfprof._model.errors import Error, warn_once
+from selfprof._model.hints import NamedTuple
 from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._profiler import workers
@@ -45,6 +45,8 @@ def begin(
                 "which may overlap"
             )
         session = Session(options, is_child=is_child or workers.is_importing_main())
+        if options.children:
+            import multiprocessing.process  # noqa: F401 (now, or it would show in the profile)
         session.begin()
         _entries[key] = _Entry(session, at_exit)
         _hook()

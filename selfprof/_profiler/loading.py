@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING
 
 from selfprof._model import markers
 from selfprof._model.errors import Error, FormatError, OptionError, warn_once
+from selfprof._model.hints import TYPE_CHECKING
 from selfprof._model.options import NativeSymbolizer, Options, resolve
 from selfprof._model.profile import ProfileData
 from selfprof._profiler.profile import (
@@ -154,7 +154,8 @@ class _Symbols:
         """For a profile that already has its names."""
         if not self._options.hide:
             return data
-        from selfprof._model.operations import Memo, rewrite
+        from selfprof._model.memo import Memo
+        from selfprof._model.operations import rewrite
         from selfprof._symbols.hiding import names_library
 
         names = self._options.hide

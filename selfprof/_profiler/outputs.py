@@ -6,10 +6,10 @@ import stat
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, thread_time
-from typing import Protocol
 
 from selfprof import _formats
 from selfprof._model.errors import Error
+from selfprof._model.hints import Protocol
 from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import Recording

@@ -3,9 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
 
 from selfprof._model.errors import OptionError
+from selfprof._model.hints import NamedTuple
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, ProfileData, ValueType
 
 _MAX_CACHED_FRAMES = 1_000_000

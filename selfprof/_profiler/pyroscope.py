@@ -15,7 +15,8 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 from selfprof import _formats
 from selfprof._model import markers
 from selfprof._model.errors import Error, OptionError
-from selfprof._model.operations import Memo, aggregate
+from selfprof._model.memo import Memo
+from selfprof._model.operations import aggregate
 from selfprof._model.options import Options
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, WALL, ProfileData, Sample, ValueType

@@ -5,9 +5,9 @@ import os
 from _thread import RLock
 from collections.abc import Callable
 from time import monotonic
-from typing import TYPE_CHECKING, Any
 
 from selfprof._model.errors import Error
+from selfprof._model.hints import TYPE_CHECKING, Any
 from selfprof._model.options import Options
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._model.recording import Recording

@@ -4,7 +4,7 @@ import os
 
 from selfprof._model import markers
 from selfprof._model.options import Options
-from selfprof._model.pacing import breathe
+from selfprof._model.pacing import paced
 from selfprof._model.recording import Labels, RawSample, Recording
 
 MAX_KEYS = 64
@@ -26,13 +26,16 @@ class View:
     def apply(self, recording: Recording) -> Recording:
         window, frames, samples = recording
         wall, known, kept = self._wall, self._known.get, []
-        for stack, labels, count, weight, wall_ns, time_ns, span in samples:
-            breathe()
+        for sample in paced(samples):
+            stack, given, count, weight, wall_ns, time_ns, span = sample
             if weight or wall:
+                labels = given
                 if weight and wall:
                     labels, wall_ns = (*labels, (markers.STATE, "running")), weight
                 labels = known(labels) or self._relabel(labels)
-                kept.append(_new(RawSample, (stack, labels, count, weight, wall_ns, time_ns, span)))
+                if labels is not given:
+                    sample = _new(RawSample, (stack, labels, count, weight, wall_ns, time_ns, span))
+                kept.append(sample)
         return Recording(window._replace(mode=self._options.mode), frames, kept)
 
     def process_labels(self) -> Labels:
@@ -51,5 +54,6 @@ class View:
             pairs.append((key, values.get(value, markers.OTHER)))
         if len(self._known) >= _MAX_REMEMBERED:
             self._known.clear()
-        self._known[labels] = result = tuple(sorted(pairs))
+        result = tuple(sorted(pairs))
+        self._known[labels] = result = labels if result == labels else result
         return result

@@ -4,8 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 from time import process_time
-from typing import Any
 
+from selfprof._model.hints import Any
 from selfprof._model.options import Options
 from selfprof._profiler.session import Session
 

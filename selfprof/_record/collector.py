@@ -4,10 +4,10 @@ import os
 import sys
 import time
 from resource import RUSAGE_SELF, getrusage
-from typing import NamedTuple
 
 from selfprof._model import markers
 from selfprof._model.errors import warn_once
+from selfprof._model.hints import NamedTuple
 from selfprof._model.options import valid_text
 from selfprof._model.recording import RawSample, Recording, Window, pack_stack
 from selfprof._native._core import lib
@@ -37,6 +37,7 @@ class Collector:
         self.plan = plan
         self.tasks = TaskWatcher(plan.wish.hz) if plan.wish.wall else None
         self._decoder = decoder
+        self._counters = lib.sp_counters()  # each call would give up the GIL
         self._last = self._read_meters()
 
     def collect(self, *, settle: bool) -> Recording:
@@ -83,7 +84,7 @@ class Collector:
 
     def _read_meters(self) -> _Meters:
         usage, event = getrusage(RUSAGE_SELF), self.plan.wish.event
-        lost = lib.sp_counters().lost_weight
+        lost = self._counters.lost_weight
         if event != "cpu":
             faults = usage.ru_minflt + usage.ru_majflt if event == "page-faults" else 0
             return _Meters(time.monotonic_ns(), faults, 0, lost, 0)
@@ -91,7 +92,7 @@ class Collector:
         return _Meters(time.monotonic_ns(), time.process_time_ns(), own, lost, system_ns)
 
     def _troubles(self) -> tuple[str, ...]:
-        counters, found = lib.sp_counters(), {}
+        counters, found = self._counters, {}
         if counters.signal_taken:
             found["taken"] = f"sampling has stopped: {self.plan.wish.signal} was taken over"
         if counters.threads_unarmed:

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from struct import Struct
-from typing import Any
 
 from selfprof._model import markers
+from selfprof._model.hints import Any
 from selfprof._model.pacing import breathe
 from selfprof._model.recording import (
     Code,

@@ -9,9 +9,9 @@ import marshal
 from collections.abc import Callable
 from contextvars import ContextVar
 from io import BytesIO
-from typing import Any, TypeVar, cast
 
 from selfprof._model.errors import OptionError
+from selfprof._model.hints import Any, TypeVar
 from selfprof._model.options import MAX_LABELS, label_pairs
 
 SPAN_BYTES = 8
@@ -69,19 +69,19 @@ class labels:
     def __call__(self, function: _Function) -> _Function:
         from selfprof._record.decorating import decorate
 
-        return cast("_Function", decorate(function, self))
+        return decorate(function, self)  # type: ignore[return-value]
 
 
 def _squeeze(value: bytes) -> bytes:
     _before_squeeze.set((current.get(), _before_squeeze.get()))
-    merged = dict(list(decode(value).items())[-MAX_LABELS:])
+    merged = dict(list(decode(value[SPAN_BYTES:]).items())[-MAX_LABELS:])
     return value[:SPAN_BYTES] + marshal.dumps(merged, _VERSION) + _SQUEEZED
 
 
-def decode(value: bytes) -> dict[str, str | int]:
-    """The labels in a value of the variable, without those of its span."""
+def decode(encoded: bytes) -> dict[str, str | int]:
+    """The labels in what follows the span."""
     merged: dict[str, object] = {}
-    blocks = BytesIO(value[SPAN_BYTES:])
-    while blocks.tell() < len(value) - SPAN_BYTES:
+    blocks = BytesIO(encoded)
+    while blocks.tell() < len(encoded):
         merged.update(marshal.load(blocks) or ())
     return dict(pair for item in merged.items() for pair in label_pairs(dict([item])))

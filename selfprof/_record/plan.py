@@ -5,10 +5,10 @@ import os
 import time
 from _signal import SIGURG  # type: ignore[import-not-found]  # `signal` is slow to import
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 from selfprof._model.errors import Error, UnsupportedError, warn_once
-from selfprof._model.options import EVENTS, Options
+from selfprof._model.hints import Any, NamedTuple
+from selfprof._model.options import EVENTS, SPOOL, Options
 from selfprof._native._core import ffi, lib
 
 _CLOCK_MONOTONIC_COARSE = 6
@@ -35,6 +35,8 @@ class Wish(NamedTuple):
     kernel: bool
     native: bool
     wall: bool
+    timed: bool
+    interpreter_frames: bool
 
 
 class Plan(NamedTuple):
@@ -54,6 +56,8 @@ class Plan(NamedTuple):
             "kernel": self.kernel,
             "native": self.wish.native,
             "wall": self.wish.wall,
+            "timed": self.wish.timed,
+            "interpreter_frames": self.wish.interpreter_frames,
         }
         return ffi.new("struct sp_config *", fields)
 
@@ -69,6 +73,7 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         raise Error(f"cannot sample {newest.event} while {first.event} is being sampled")
     kernel = any(it.kernel for it in everyone)
     perf = any(it.clock == "perf" or (it.clock == "auto" and it.hz > tick_hz()) for it in everyone)
+    spools = any((it.output or "").lower().endswith(SPOOL) for it in everyone)
     return Wish(
         hz=max(it.hz for it in everyone),
         event=first.event,
@@ -77,6 +82,8 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         kernel=kernel,
         native=any(it.native for it in everyone),
         wall=any(it.mode == "wall" for it in everyone),
+        timed=spools or any(it.token for it in everyone),
+        interpreter_frames=spools or any(it.interpreter_frames for it in everyone),
     )
 
 

@@ -10,9 +10,9 @@ from _thread import RLock
 from collections.abc import Callable, Iterable
 from time import monotonic
 from types import CodeType
-from typing import Any, Protocol
 
 from selfprof._model.errors import Error, UnsupportedError, warn_once
+from selfprof._model.hints import Any, Protocol
 from selfprof._model.options import Options
 from selfprof._model.pacing import pace_this_thread
 from selfprof._model.recording import Recording

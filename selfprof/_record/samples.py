@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import lru_cache
 
 from selfprof._model import markers
 from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
@@ -9,6 +10,7 @@ from selfprof._model.pacing import breathe
 from selfprof._model.recording import Labels, PythonFrame, RawFrame, RawSample, unpack_stack
 from selfprof._record import labels, spans, threads
 from selfprof._record.decode import Row
+from selfprof._record.labels import SPAN_BYTES
 
 _STATES = ("running", "runnable", "gil", "blocked")
 RUNNING, BLOCKED = _STATES.index("running"), _STATES.index("blocked")
@@ -31,6 +33,12 @@ _WAITS_FOR_WORK = {
 _new = tuple.__new__
 
 
+@lru_cache(1024)
+def _shared(pairs: Labels) -> Labels:
+    """One object for equal labels, which then compare at once."""
+    return pairs
+
+
 class Labeller:
     """For one batch: threads can be renamed, and spans learn their labels late."""
 
@@ -38,28 +46,16 @@ class Labeller:
         self._frames = frames
         self._pid = os.getpid()
         self._names: dict[int, str] = {}
-        self._known: dict[tuple[bytes, int, int, int, int, bool], tuple[Labels, int]] = {}
+        self._known: dict[tuple[Labels, bytes, int, int, int, int, bool], Labels] = {}
 
     def samples(self, rows: Iterable[Row], heap: bytes, unix_offset_ns: int) -> list[RawSample]:
         samples = []
-        for (
-            time_ns,
-            weight,
-            wall_ns,
-            tid,
-            count,
-            state,
-            start,
-            middle,
-            end,
-            holder,
-            its_tid,
-        ) in rows:
+        for row in rows:
             breathe()
+            time_ns, weight, wall_ns, tid, count, state, start, middle, end, holder, its_tid = row
             stack, value = heap[start:middle], heap[middle:end]
             parked = state == BLOCKED and tid != self._pid and self._is_parked(stack, value)
-            key = (value, tid, state, holder, its_tid, parked)
-            pairs, span = self._known.get(key) or self._known.setdefault(key, self.label(*key))
+            pairs, span = self.label(value, tid, state, holder, its_tid, parked)
             time_ns += unix_offset_ns
             samples.append(_new(RawSample, (stack, pairs, count, weight, wall_ns, time_ns, span)))
         return samples
@@ -74,14 +70,27 @@ class Labeller:
         parked: bool = False,
     ) -> tuple[Labels, int]:
         """The labels and the span of a sample whose context variable held `value`."""
+        span = int.from_bytes(value[:SPAN_BYTES]) if value else 0
+        of_span = spans.labels_of(span) if span else ()
+        key = (of_span, value[SPAN_BYTES:], tid, state, holder, holder_tid, parked)
+        return self._known.get(key) or self._known.setdefault(key, self._combine(*key)), span
+
+    def _combine(
+        self,
+        of_span: Labels,
+        blocks: bytes,
+        tid: int,
+        state: int,
+        holder: int,
+        holder_tid: int,
+        parked: bool,
+    ) -> Labels:
         pairs: dict[str, str | int] = {markers.PID: self._pid}
         if tid:
             pairs[markers.THREAD] = self._name(tid)
-        span = int.from_bytes(value[: labels.SPAN_BYTES])
-        if span:
-            pairs.update(spans.labels_of(span))
-        if len(value) > labels.SPAN_BYTES:
-            pairs.update(labels.decode(value))
+        pairs.update(of_span)
+        if blocks:
+            pairs.update(labels.decode(blocks))
         if state != RUNNING:  # only subscribers in wall mode label the running ones
             pairs[markers.STATE] = _STATES[state]
         if parked:
@@ -91,7 +100,7 @@ class Labeller:
         if isinstance(frame := self._frames[holder], PythonFrame):
             name = f"{frame.code.module}.{frame.code.qualname}"
             pairs[markers.GIL_HOLDER] = valid_text(name, MAX_LABEL_VALUE_BYTES)
-        return tuple(sorted(pairs.items())), span
+        return _shared(tuple(sorted(pairs.items())))
 
     def _name(self, tid: int) -> str:
         return self._names.get(tid) or self._names.setdefault(tid, threads.name_of(tid))

@@ -18,7 +18,8 @@ def run(decoder: Decoder) -> None:
     for *_, start, middle, end, _, _ in rows:
         frames = [decoder.frames[index] for index in unpack_stack(heap[start:middle])]
         found = [(*it.code[:2], it.line) for it in frames if isinstance(it, PythonFrame)]
-        if found[: len(expected)] == expected and labels.decode(heap[middle:end]) == {"test": 1}:
+        pairs = labels.decode(heap[middle + labels.SPAN_BYTES : end])
+        if found[: len(expected)] == expected and pairs == {"test": 1}:
             return
     version = sys.version.split()[0]
     raise UnsupportedError(

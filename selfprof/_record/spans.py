@@ -3,9 +3,9 @@
 A sample carries only the span's id. The collector looks the labels up a moment later.
 """
 
-from collections.abc import Mapping
 from itertools import count
 
+from selfprof._model.recording import Labels
 from selfprof._record.labels import SPAN_BYTES
 
 _MAX_SPANS = 200_000  # beyond this, as when the collector is starved, new ones have no labels
@@ -27,9 +27,9 @@ class Span:
         if len(_known) < _MAX_SPANS:
             _known[self.id] = self
 
-    def labels(self) -> Mapping[str, str | int]:
+    def labels(self) -> Labels:
         """Called by the collector, before or after the span is closed."""
-        return {}
+        return ()
 
     def close(self) -> None:
         if self.id in _known:
@@ -40,9 +40,9 @@ def find(span_id: int) -> Span | None:
     return _known.get(span_id)
 
 
-def labels_of(span_id: int) -> Mapping[str, str | int]:
+def labels_of(span_id: int) -> Labels:
     span = _known.get(span_id)
-    return span.labels() if span else {}
+    return span.labels() if span else ()
 
 
 def forget_closed() -> None:

@@ -1,7 +1,6 @@
 """What `selfprof.stats()` reports."""
 
-from typing import Any
-
+from selfprof._model.hints import Any
 from selfprof._model.recording import Recording
 from selfprof._native._core import lib
 from selfprof._record.plan import Plan

@@ -9,8 +9,8 @@ import sys
 import time
 from collections.abc import Iterator
 from contextvars import Context
-from typing import Any, NamedTuple
 
+from selfprof._model.hints import Any, NamedTuple
 from selfprof._model.options import valid_text
 from selfprof._model.recording import Code, PythonFrame
 from selfprof._native._core import lib

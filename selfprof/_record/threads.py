@@ -3,11 +3,11 @@
 import sys
 import threading
 from _thread import get_native_id
+from _weakref import ref
 from collections.abc import Callable
 from contextvars import copy_context
-from typing import Any
-from weakref import ref
 
+from selfprof._model.hints import Any
 from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
 from selfprof._native._core import lib
 from selfprof._record import labels

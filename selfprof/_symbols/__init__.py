@@ -1,6 +1,6 @@
 """Gives a Recording's addresses their names: Recording -> ProfileData.
 
-symbolizer   maps each distinct frame to one location or none, then the stacks
+symbolizer   gives each distinct frame one location or none; `stacks` remembers which
 native       names one native frame, and asks `hiding` and `plumbing` whether to show it
 library      a module's symbols: `files` and `debuginfod` find them, `elf` and `table` read them
 names        turns a symbol into a frame's name, with `demangle`

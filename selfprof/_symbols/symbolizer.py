@@ -1,7 +1,6 @@
-"""Recording -> ProfileData: each distinct frame is named once, and stacks map at C speed."""
+"""Recording -> ProfileData: each distinct frame is named once."""
 
 from collections.abc import Callable
-from itertools import pairwise
 
 from selfprof._model import markers
 from selfprof._model.options import Options, valid_text
@@ -22,89 +21,25 @@ from selfprof._model.recording import (
     PythonFrame,
     RawFrame,
     Recording,
-    unpack_stack,
 )
-from selfprof._symbols.hiding import is_cython_wrapper, is_trampoline
+from selfprof._symbols.hiding import is_trampoline
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.source import SourceLines
+from selfprof._symbols.stacks import StackMap, marker_location
 from selfprof._symbols.volatile import VolatileNames
 
 ANONYMOUS_CODE = "[anonymous code]"
 UNNAMED_KERNEL = "[kernel]"
 
-# Location 0 stands for a stack of which nothing is left. No frame maps to it, so 0 can also
-# mean "hidden", which `filter(None, ...)` drops.
-_HIDDEN = 0
-_NOTHING_LEFT = (0,)
-
-_RUN_BYTES = 16 * 4
-_MAX_RUNS = 4096
-
-_new = tuple.__new__
-
-
-def _marker(name: str) -> Location:
-    return Location((Frame(name, "marker"),))
+_new = tuple.__new__  # a NamedTuple's own constructor is twice as slow
 
 
 def _python_location(frame: PythonFrame) -> Location:
     (module, qualname, filename, first_line), line = frame
     name = f"{module}.{qualname}" if module else qualname
-    # This runs for most frames of a profile, and a NamedTuple's own constructor is twice as slow.
     named = _new(Frame, (name, "python", filename, line, first_line, "", ""))
     return _new(Location, ((named,), 0, None))
-
-
-class _LocationIndexes(dict[int, int]):
-    """Index of a raw frame -> index of its location, worked out at first use."""
-
-    def __init__(self, frames: list[RawFrame], locate: Callable[[RawFrame], Location | None]):
-        self._frames = frames
-        self._locate = locate
-        self.locations = [_marker(markers.NO_PYTHON)]
-        self._runs: dict[bytes, list[int]] = {}
-        self.wrappers: set[int] = set()
-
-    def __missing__(self, frame_index: int) -> int:
-        breathe()
-        location = self._locate(self._frames[frame_index])
-        if location is None:
-            self[frame_index] = _HIDDEN
-            return _HIDDEN
-        self[frame_index] = index = len(self.locations)
-        self.locations.append(location)
-        if location.mapping and is_cython_wrapper(location.frames[-1].system_name):
-            self.wrappers.add(index)
-        return index
-
-    def of_stack(self, packed: bytes) -> tuple[int, ...]:
-        """Even stacks that are all different share long runs of frames, counted from the root."""
-        leaf_bytes, runs = len(packed) % _RUN_BYTES, self._runs
-        stack = self._shown(packed[:leaf_bytes])
-        for start in range(leaf_bytes, len(packed), _RUN_BYTES):
-            run = packed[start : start + _RUN_BYTES]
-            shown = runs.get(run)
-            if shown is None:
-                shown = self._shown(run)
-                if len(runs) < _MAX_RUNS:
-                    runs[run] = shown
-            stack += shown
-        return tuple(stack)
-
-    def _shown(self, packed: bytes) -> list[int]:
-        return list(filter(None, map(self.__getitem__, unpack_stack(packed))))
-
-    def without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
-        """Cython makes two C functions of one `def`, which would look like recursion."""
-        kept = [stack[0]]
-        for callee, index in pairwise(stack):
-            if index not in self.wrappers or self._name(index) != self._name(callee):
-                kept.append(index)
-        return tuple(kept)
-
-    def _name(self, index: int) -> str:
-        return self.locations[index].frames[-1].name
 
 
 class Symbolizer:
@@ -130,37 +65,34 @@ class Symbolizer:
         self._native = NativeNamer(options, offline, progress)
         self._source = SourceLines(self._native, offline, progress)
         self._volatile = VolatileNames()
+        self._last_map: dict[int, StackMap] = {}  # by the id of its frames; a user takes it out
 
     def symbolize(self, recording: Recording) -> ProfileData:
         """One Sample for each RawSample, in order."""
         window = recording.window
         native = NativePass(self._native, window)
-        indexes = _LocationIndexes(
-            recording.frames, lambda frame: self._locate(frame, window.pid, native)
-        )
+        stack_map = self._last_map.pop(id(recording.frames), None) or StackMap(recording.frames)
+        stack_map.locate = lambda frame: self._locate(frame, window.pid, native)
         wall = window.mode == "wall"
         stacks: dict[bytes, tuple[int, ...]] = {}
         samples = []
         for packed, labels, count, weight, wall_ns, time_ns, _span in recording.samples:
             breathe()
-            stack = stacks.get(packed)
-            if stack is None:
-                stack = indexes.of_stack(packed) or _NOTHING_LEFT
-                if indexes.wrappers and not indexes.wrappers.isdisjoint(stack):
-                    stack = indexes.without_repeating_wrappers(stack)
-                stacks[packed] = stack
+            stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
             values = (count, weight, wall_ns) if wall else (count, weight)
-            samples.append(Sample(stack, labels, values, time_ns))
-        notices = []
+            samples.append(_new(Sample, (stack, labels, values, time_ns)))
+        locations, notices = stack_map.locations.copy(), list(native.notices())
         if self._options.dwarf:
             modules = native.modules.values()
-            notices = self._source.add(modules, indexes.locations, samples, window.duration_ns)
-        notices = [valid_text(it, 1024) for it in (*native.notices(), *notices)]
+            notices += self._source.add(modules, locations, samples, window.duration_ns)
+        elif not notices and not stack_map.has_generated_code:  # so these names are final
+            self._last_map = {id(recording.frames): stack_map}
+        notices = [valid_text(it, 1024) for it in notices]
 
         measured = CPU if window.event == "cpu" else ValueType(window.event, "count")
         return ProfileData(
             value_types=(SAMPLES, measured, WALL) if wall else (SAMPLES, measured),
-            locations=indexes.locations,
+            locations=locations,
             samples=samples,
             period_type=measured,
             period=window.period,
@@ -195,13 +127,13 @@ class Symbolizer:
             frame = self.name_volatile(frame, pid)
         if isinstance(frame, NamedFrame):
             return self._locate_named(frame)
-        return _marker(ANONYMOUS_CODE)
+        return marker_location(ANONYMOUS_CODE)
 
     def _locate_named(self, frame: NamedFrame) -> Location | None:
         options = self._options
         if frame.kind == "marker":
             is_about_native = frame.name == markers.NATIVE_GAP
-            return None if is_about_native and not options.native else _marker(frame.name)
+            return None if is_about_native and not options.native else marker_location(frame.name)
         if frame.kind == "kernel":
             if not (options.native or options.kernel):
                 return None

@@ -63,7 +63,7 @@ def test_a_pipe_is_read(tmp_path, plain):
 
 
 def test_locations_without_symbols_are_named_by_their_offset(read):
-    message = schema.classes().profile(string_table=[b"", b"samples", b"count", b"/lib/\xff.so"])
+    message = schema.profile_class()(string_table=[b"", b"samples", b"count", b"/lib/\xff.so"])
     message.sample_type.add(type=1, unit=2)
     message.mapping.add(id=1, memory_start=0x1000, memory_limit=0x2000, filename=3)
     message.location.add(id=9, mapping_id=1, address=0x1010)

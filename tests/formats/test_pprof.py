@@ -8,10 +8,10 @@ from formats import made
 from formats.made import counts, native, profile_of, python, service
 from support import go_pprof, run, run_python, tool
 
-from selfprof import Frame, load, merge
+from selfprof import Error, Frame, Profile, load, merge
 from selfprof._formats import encode
 from selfprof._model import pacing
-from selfprof._model.profile import Location
+from selfprof._model.profile import CPU, SAMPLES, Location, Mapping, ProfileData, Sample
 
 
 def pprof_says(profile, directory, *flags):
@@ -175,21 +175,41 @@ def test_writing_gives_way_after_each_small_piece(monkeypatch):
     assert len(pauses) >= 1000
 
 
-def test_without_protobuf_the_error_says_what_to_install(tmp_path):
+def test_without_protobuf_writing_works_and_reading_says_what_to_install(tmp_path):
     (tmp_path / "x.folded").write_text("a;b 1\n")
     source = """
         import sys
         sys.modules["google"] = None
         import selfprof
-        profile = selfprof.load("x.folded")
-        profile.write("x.speedscope.json")
+        selfprof.load("x.folded").write("x.pb.gz")
         try:
-            profile.write("x.pb.gz")
+            selfprof.load("x.pb.gz")
         except selfprof.Error as error:
             print(error)
     """
     assert "pip install 'protobuf>=4.25'" in run_python(tmp_path, source).stdout
-    assert not (tmp_path / "x.pb.gz").exists()
+    assert counts(load(tmp_path / "x.pb.gz")) == {"a;b": 1}
+
+
+EDGES = [0, 1, 127, 128, 16_383, 16_384, 1 << 35, (1 << 63) - 1, -1, -(1 << 63)]
+
+
+@pytest.mark.parametrize("number", EDGES)
+def test_numbers_of_every_length_are_read_back_by_protobuf(tmp_path, number):
+    frame = Frame("f" * 200, "native", "f.c", number, number, "/lib/f.so")
+    place = Location((frame,) * 30, number % (1 << 64), Mapping("/lib/f.so", "ab", 1, 1 << 63, 3))
+    sample = Sample((0,) * 9000, (("n", number),), (1, number))
+    data = ProfileData((SAMPLES, CPU), [place], [sample], period=number, start_ns=number)
+    Profile(data).write(tmp_path / "x.pb.gz")
+    again = load(tmp_path / "x.pb.gz")._data
+    assert again._replace(locations=again.locations[:1]) == data
+
+
+@pytest.mark.parametrize("number", [1 << 63, 1 << 64, -(1 << 63) - 1])
+def test_a_value_beyond_64_bits_is_refused(number):
+    data = service()._data
+    with pytest.raises(Error, match="does not fit in a pprof file"):
+        encode(data._replace(samples=[Sample((0,), (), (1, number))]), ".pb.gz")
 
 
 @pytest.mark.parametrize("implementation", ["", "python"])

@@ -173,9 +173,10 @@ def test_import_and_start_load_nothing_that_gevent_must_patch_first():
     baseline = run(sys.executable, "-c", "import sys; print(*sys.modules)").stdout.split()
     loaded = set(run(sys.executable, "-c", source).stdout.split()) - set(baseline)
     allowed = """
-    selfprof _cffi_backend array atexit collections contextlib contextvars copyreg enum functools
-    itertools keyword math operator re reprlib resource struct threading types typing warnings
-    weakref annotationlib ast errno gc
+    selfprof atexit collections contextlib contextvars errno functools gc itertools keyword math
+    operator reprlib resource struct threading types
     """
+    if sys.version_info >= (3, 13):
+        allowed += "annotationlib ast copyreg enum typing warnings"
     public = {it.split(".")[0] for it in loaded if not it.startswith("_")}
     assert public <= set(allowed.split())

@@ -171,16 +171,12 @@ def test_library_scans_and_another_allocator_do_not_deadlock(program):
     assert program(source, env={"LD_PRELOAD": "libtcmalloc_minimal.so.4"}) > 100
 
 
-def test_without_protobuf_other_formats_work_and_pprof_says_what_to_install(program):
+def test_a_profiled_process_never_imports_protobuf(program):
     source = """
-    sys.modules["google.protobuf"] = None
-    with selfprof.profile("out.folded") as run:
+    with selfprof.profile("out.pb.gz"):
         burn(0.1)
-    try:
-        run.profile.write("out.pb.gz")
-    except selfprof.Error as error:
-        print(json.dumps([open("out.folded").read(), str(error)]))
+    imported = "google.protobuf" in sys.modules
+    print(json.dumps([imported, str(selfprof.load("out.pb.gz"))]))
     """
-    folded, message = program(source)
-    assert "__main__.burn" in folded
-    assert "pip install 'protobuf" in message
+    imported, report = program(source)
+    assert not imported and "burn" in report

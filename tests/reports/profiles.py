@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from selfprof._model.operations import numbering
+from selfprof._model.memo import numbering
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, Location, ProfileData, Sample
 from selfprof._model.recording import Code, PythonFrame, RawSample, Recording, Window, pack_stack
 

@@ -92,7 +92,7 @@ def test_no_sample_has_the_label_of_other_work(tmp_path, name):
 
 
 def now():
-    return labels.decode(labels.current.get())
+    return labels.decode(labels.current.get()[labels.SPAN_BYTES :])
 
 
 def test_blocks_nest_and_restore_after_an_error():

@@ -42,7 +42,7 @@ async def call_async(app, path, method="GET", root_path=""):
 def last_endpoint():
     span = spans.find(max(spans._known))
     assert span.seconds is not None and _labels.current.get() == _labels.NO_LABELS
-    return span.labels()["endpoint"]
+    return dict(span.labels())["endpoint"]
 """
 
 
@@ -185,7 +185,7 @@ def test_a_wsgi_body_is_passed_on_as_the_server_needs_it(tmp_path):
             try:
                 with selfprof.labels(inside="yes"):
                     yield b"a"
-                    events.append(_labels.decode(_labels.current.get()))
+                    events.append(_labels.decode(_labels.current.get()[_labels.SPAN_BYTES :]))
                     yield b"b"
             finally:
                 events.append("closed")
@@ -215,7 +215,7 @@ def test_labels_of_an_outer_block_hold_but_not_those_of_another_request(tmp_path
         seen, contexts = [], []
 
         def inner(environ, start_response):
-            seen.append(_labels.decode(_labels.current.get()))
+            seen.append(_labels.decode(_labels.current.get()[_labels.SPAN_BYTES :]))
             selfprof.labels(user="never left").__enter__()
             contexts.append(contextvars.copy_context())
             return []

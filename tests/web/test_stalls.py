@@ -8,13 +8,11 @@ SYMBOLS = 100_000
 # Every stretch of work between two pauses is measured on the working thread's own CPU clock.
 PROGRAM = """
 import ctypes, gc, glob
-from selfprof._formats.pprof import schema, writer
 from selfprof._model import pacing
 from selfprof._profiler.web import endpoint
 from selfprof._symbols import Symbolizer
 from selfprof.contrib import wsgi
 
-schema.classes()  # imports are Python code, which gives way by itself
 gc.disable()  # a collection can fall on any thread
 stretches, symbolize = [], Symbolizer.symbolize
 

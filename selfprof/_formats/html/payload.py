@@ -16,7 +16,7 @@ from selfprof._formats.reporting.summary import comparison_notices, summarize
 from selfprof._formats.reporting.view import Functions, shown_samples, shown_type
 from selfprof._formats.reporting.words import NANOSECONDS, printable
 from selfprof._formats.tracks import is_timed
-from selfprof._model.operations import Memo, numbering
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import SAMPLES, Location, ProfileData, Sample, ValueType
 from selfprof._model.recording import Labels

@@ -5,7 +5,7 @@ from typing import Any
 
 from selfprof._formats.pprof import schema
 from selfprof._model.errors import FormatError
-from selfprof._model.operations import Memo
+from selfprof._model.memo import Memo
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import Frame, Kind, Location, Mapping, ProfileData, Sample, ValueType
 from selfprof._model.recording import Labels
@@ -19,7 +19,7 @@ _NOT_PPROF = "not a pprof profile, a spool or folded stacks"
 
 def decode(content: bytes) -> ProfileData:
     _check_outline(content)
-    message = schema.classes().profile()
+    message = schema.profile_class()()
     from google.protobuf.message import DecodeError
 
     try:

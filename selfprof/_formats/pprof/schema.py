@@ -4,12 +4,10 @@ The descriptor is built here, in a private pool: generated code would tie the ho
 of protobuf versions, and would clash with any other copy of profile.proto in the process.
 """
 
-from contextlib import suppress
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from selfprof._model.errors import Error
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import Kind
 
 # A frame that belongs to no library gets the mapping of its kind.
@@ -47,36 +45,16 @@ _MESSAGES = {
 }
 
 
-# What importing protobuf pulls in, leaves first. Taken at once it holds the GIL for tens of
-# milliseconds. Between these steps no import lock is held, so it is safe to pause.
-_IMPORT_STEPS = (
-    ". .message .internal.api_implementation .descriptor weakref copy .descriptor_database "
-    ".text_encoding datetime numbers pickle .internal.containers .internal.encoder "
-    ".internal.decoder .internal.type_checkers .text_format locale calendar "
-    ".internal.well_known_types .internal.python_message .descriptor_pool .message_factory "
-    ".internal.builder .descriptor_pb2"
-)
-
-
-class Classes(NamedTuple):
-    profile: Any
-    sample: Any
-
-
 @cache
-def classes() -> Classes:
-    """The classes of the messages. The first call imports protobuf."""
-    for step in _IMPORT_STEPS.split():
-        with suppress(Exception):  # versions differ, and a real fault is reported below
-            __import__(f"google.protobuf{step}".rstrip(".") if step[0] == "." else step)
-        breathe()
+def profile_class() -> Any:
+    """The class of a Profile message. The first call imports protobuf."""
     try:
         from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
         message_class = message_factory.GetMessageClass
     except Exception as error:  # a mismatched installation raises errors of many kinds
         raise Error(
-            f"pprof files need the protobuf package: pip install 'protobuf>=4.25' ({error})"
+            f"reading pprof needs the protobuf package: pip install 'protobuf>=4.25' ({error})"
         ) from error
     file = descriptor_pb2.FileDescriptorProto(
         name="profile.proto", package="pprof", syntax="proto3"
@@ -93,5 +71,4 @@ def classes() -> Classes:
                 field.type = getattr(field, f"TYPE_{type_name.upper()}")
     pool: Any = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    find = pool.FindMessageTypeByName
-    return Classes(message_class(find("pprof.Profile")), message_class(find("pprof.Sample")))
+    return message_class(pool.FindMessageTypeByName("pprof.Profile"))

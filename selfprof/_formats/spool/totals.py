@@ -6,7 +6,7 @@ from operator import add
 
 from selfprof._formats.spool.decoder import Block
 from selfprof._formats.spool.reader import Progress, blocks
-from selfprof._model.operations import Memo, numbering
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.recording import (
     Labels,
     RawFrame,

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from selfprof._model import markers
 from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
+from selfprof._model.recording import Labels
 from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current
 from selfprof._record.spans import Span
 
@@ -84,18 +85,19 @@ class Request(Span):
         except Exception:  # a framework that has changed must cost only the label
             pass
 
-    def labels(self) -> dict[str, str]:
+    def labels(self) -> Labels:
         """Nothing, for as long as the framework has yet to choose a route."""
         has_ended, source, route = self.seconds is not None, self._source, None
-        with suppress(Exception):
-            route = None if source is None else self._find(source)
+        if source is not None:
+            with suppress(Exception):
+                route = self._find(source)
         route = self.route or route
         if route is None:
-            return {markers.ENDPOINT: UNMATCHED} if has_ended else {}
+            return ((markers.ENDPOINT, UNMATCHED),) if has_ended else ()
         if self._method is None:
-            return {"task": valid_text(str(route), MAX_LABEL_VALUE_BYTES)}
+            return (("task", valid_text(str(route), MAX_LABEL_VALUE_BYTES)),)
         method = self._method if self._method in _METHODS else "OTHER"
-        return {markers.ENDPOINT: valid_text(f"{method} {route}", MAX_LABEL_VALUE_BYTES)}
+        return ((markers.ENDPOINT, valid_text(f"{method} {route}", MAX_LABEL_VALUE_BYTES)),)
 
 
 class _Streamed:

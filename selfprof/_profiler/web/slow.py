@@ -79,8 +79,8 @@ class SlowRequests:
     def _finish(self, request: Request, window: Window) -> None:
         kept = self._samples.pop(request, None)
         recording = (kept and kept.result()) or Recording(window, [], [])
-        labels, seconds = request.labels(), request.seconds or 0
-        notices = [f"one request, {' '.join(labels.values())}, which took {seconds:.3f} s"]
+        labels, seconds = dict(request.labels()), request.seconds or 0
+        notices = [f"one request, {_name_of(request)}, which took {seconds:.3f} s"]
         if self._options.mode != "wall":
             notices.append("this shows its CPU time only: mode='wall' shows where it waited")
         if self._crowded_at >= request.began:
@@ -112,9 +112,13 @@ class SlowRequests:
         while self._ready:
             request, recording = self._ready.popleft()
             data = self._symbolize(recording)
-            words = re.findall(r"[A-Za-z0-9_]+", " ".join(request.labels().values()))
+            words = re.findall(r"[A-Za-z0-9_]+", _name_of(request))
             remark = f"-{data.duration_ns // 10**6}ms-{'-'.join(words)[:80]}"
             self._directory.deliver(data, remark)
+
+
+def _name_of(request: Request) -> str:
+    return " ".join(str(value) for _, value in request.labels())
 
 
 def _end_of(request: Request) -> float:

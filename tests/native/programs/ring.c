@@ -59,6 +59,8 @@ int main(void) {
         for (size_t i = sizeof number; i < size_of(number); i++)
             assert(record[i] == (uint8_t)(type + number));
         ring_release(&ring);
+        if (left % 2)
+            ring_rewind(&ring, CAPACITY / 2);
     }
     for (int i = 0; i < WRITERS; i++)
         pthread_join(writers[i], NULL);

@@ -1,0 +1,63 @@
+"""Turns stacks of raw frames into stacks of locations, with no bytecode for a known frame."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+from selfprof._model import markers
+from selfprof._model.pacing import breathe
+from selfprof._model.profile import Frame, Location
+from selfprof._model.recording import NativeFrame, RawFrame, unpack_stack
+from selfprof._symbols.hiding import is_cython_wrapper
+
+# Location 0 stands for a stack of which nothing is left. No frame maps to it, so 0 can also
+# mean "hidden", which `filter(None, ...)` drops.
+_HIDDEN = 0
+_NOTHING_LEFT = (0,)
+
+
+def marker_location(name: str) -> Location:
+    return Location((Frame(name, "marker"),))
+
+
+class StackMap(dict[int, int]):
+    """Index of a raw frame -> index of its location, which `locate` gives at first use."""
+
+    locate: Callable[[RawFrame], Location | None]
+
+    def __init__(self, frames: list[RawFrame]) -> None:
+        self.locations = [marker_location(markers.NO_PYTHON)]
+        self.has_generated_code = False  # whose addresses a JIT may reuse
+        self._frames = frames
+        self._wrappers: set[int] = set()
+
+    def of(self, packed: bytes) -> tuple[int, ...]:
+        stack = tuple(filter(None, map(self.__getitem__, unpack_stack(packed))))
+        if self._wrappers and not self._wrappers.isdisjoint(stack):
+            return self._without_repeating_wrappers(stack)
+        return stack or _NOTHING_LEFT
+
+    def __missing__(self, frame_index: int) -> int:
+        breathe()
+        frame = self._frames[frame_index]
+        if isinstance(frame, NativeFrame) and frame.module is None:
+            self.has_generated_code = True
+        location = self.locate(frame)
+        if location is None:
+            self[frame_index] = _HIDDEN
+            return _HIDDEN
+        self[frame_index] = index = len(self.locations)
+        self.locations.append(location)
+        if location.mapping and is_cython_wrapper(location.frames[-1].system_name):
+            self._wrappers.add(index)
+        return index
+
+    def _without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
+        """Cython makes two C functions of one `def`, which would look like recursion."""
+        kept = [stack[0]]
+        for callee, index in pairwise(stack):
+            if index not in self._wrappers or self._name(index) != self._name(callee):
+                kept.append(index)
+        return tuple(kept)
+
+    def _name(self, index: int) -> str:
+        return self.locations[index].frames[-1].name
