@@ -131,7 +131,7 @@ static void handle_signal(int signal, siginfo_t *info, void *context) {
         int64_t now = clock_ns(CLOCK_MONOTONIC);
         struct stack *stack = stack_at(areas, (size_t)area);
         unwind_prefetch((const struct unwind_scratch *)stack->unwind_scratch);
-        struct thread *thread = threads_find((pid_t)syscall(SYS_gettid));
+        struct thread *thread = threads_current();
         int64_t weight = thread ? clock_weigh(thread, info, context) : 0;
         if (weight && has_room(thread, context))
             sample(stack, thread, weight, now, context);

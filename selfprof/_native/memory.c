@@ -18,6 +18,7 @@ enum {
 
 static atomic_bool probe_works, readv_works;
 static atomic_int own_pid;
+static _Atomic uintptr_t permanent_start, permanent_end;
 
 /* The kernel reads the signal set before it looks at `how`, and so changes nothing. */
 static bool probe(uintptr_t page) {
@@ -84,7 +85,8 @@ bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, si
         return true;
     if (address < PAGE || size > UINTPTR_MAX - PAGE || address > UINTPTR_MAX - PAGE - size)
         return false;
-    if (!memory_is_direct(memory, address, size)) {
+    bool is_permanent = address + size <= permanent_end && address >= permanent_start;
+    if (!is_permanent && !memory_is_direct(memory, address, size)) {
         if (memory->foreign || !probe_works || address < memory->probe_start ||
             address + size > memory->probe_end)
             return memory_spend_syscall(memory) && memory_copy(address, out, size);
@@ -130,6 +132,11 @@ bool memory_init(void) {
     }
     munmap(forbidden, PAGE);
     return works;
+}
+
+void memory_set_permanent(uintptr_t start, uintptr_t end) {
+    permanent_start = start;
+    permanent_end = end;
 }
 
 void memory_after_fork(void) {

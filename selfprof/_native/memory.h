@@ -1,4 +1,4 @@
-/* Reads that cannot fault. All of it is safe in signal context, except memory_init.
+/* Reads that cannot fault. All of it is safe in signal context, except the first two.
  * These functions may change errno. */
 #pragma once
 
@@ -23,6 +23,9 @@ struct memory {
 
 /* Choose and self-test the ways to probe and to copy. False if this process has none. */
 bool memory_init(void);
+
+/* Name the one range that stays readable for the life of the process, and so needs no probe. */
+void memory_set_permanent(uintptr_t start, uintptr_t end);
 
 /* In the child of a fork, before any read. */
 void memory_after_fork(void);

@@ -226,7 +226,7 @@ static void build_wanted_indexes(struct snapshot *snapshot) {
     }
 }
 
-void modules_refresh(void) {
+unsigned long long modules_refresh(void) {
     static struct scan scan; /* keeps the last sizes, so that one pass is usually enough */
     int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
     unsigned long long changes = modules_scan_changes();
@@ -240,6 +240,7 @@ void modules_refresh(void) {
     }
     if (atomic_exchange(&any_index_wanted, false))
         build_wanted_indexes(current);
+    return changes;
 }
 
 uint32_t modules_find(uintptr_t address) {

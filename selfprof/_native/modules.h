@@ -21,8 +21,9 @@ struct module_info {
     const char *path; /* absolute, or "[vdso]" */
 };
 
-/* Publish a new snapshot if a library was loaded or unloaded. Nearly free if none was. */
-void modules_refresh(void);
+/* Publish a new snapshot if a library was loaded or unloaded. Nearly free if none was.
+ * Returns the number of loads and unloads so far. */
+unsigned long long modules_refresh(void);
 
 /* The id of the module that holds this code address in the current snapshot, or 0. */
 uint32_t modules_find(uintptr_t address);

@@ -120,10 +120,26 @@ static uintptr_t find_gil(PyThreadState *state) {
     return holder == (uintptr_t)state ? address : 0;
 }
 
+/* The interpreter's own data holds the main thread's state, and is never unloaded. */
+static int note_runtime_segment(struct dl_phdr_info *info, size_t size, void *unused) {
+    (void)size, (void)unused;
+    for (int i = 0; i < info->dlpi_phnum; i++) {
+        const ElfW(Phdr) *header = &info->dlpi_phdr[i];
+        uintptr_t start = info->dlpi_addr + header->p_vaddr;
+        if (header->p_type == PT_LOAD && (uintptr_t)&_PyRuntime - start < header->p_memsz) {
+            memory_set_permanent(start, start + header->p_memsz);
+            return 1;
+        }
+    }
+    return 0;
+}
+
 const char *pystate_prepare(void) {
     PyThreadState *state = PyGILState_GetThisThreadState();
     if (!state || state->interp != PyInterpreterState_Main())
         return "subinterpreters cannot be profiled: start selfprof in the main interpreter";
+    if (!main_interpreter)
+        dl_iterate_phdr(note_runtime_segment, NULL);
     main_interpreter = (uintptr_t)state->interp;
 #if PYTHON_AT_LEAST(13) /* it lies after a table that grows between patch releases */
     finalizing =

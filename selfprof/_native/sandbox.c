@@ -23,8 +23,9 @@ static int strictness(void) {
 }
 
 /* The child has no exit signal, so neither the host's SIGCHLD handler nor its wait() sees it.
- * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. */
-static bool child_survives(int (*attempt)(const void *), const void *argument) {
+ * It shares no memory: before Linux 5.16, SIGSYS killed every process that did. Returns -1 if
+ * there could be no child. */
+static int status_of_child(int (*attempt)(const void *), const void *argument) {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -38,12 +39,16 @@ static bool child_survives(int (*attempt)(const void *), const void *argument) {
     if (child > 0)
         waitpid(child, &status, __WALL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return status == 0;
+    return status;
 }
 
 bool sandbox_survives(struct trial *trial, int (*attempt)(const void *), const void *argument) {
     int now = strictness();
-    if (!trial->fatal && now > trial->strictness)
-        *trial = (struct trial){now, !child_survives(attempt, argument)};
+    if (!trial->fatal && now > trial->strictness) {
+        int status = status_of_child(attempt, argument);
+        if (status < 0)
+            return false; /* as at a limit on processes, which may pass */
+        *trial = (struct trial){now, status != 0};
+    }
     return !trial->fatal;
 }

@@ -23,7 +23,10 @@ enum {
 
 pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static pid_t tids[MAX_THREADS]; /* apart from the rest, so that the handler's search is short */
+/* Apart from the rest, so that the handler's search is short. */
+static pid_t tids[MAX_THREADS];
+static pthread_t handles[MAX_THREADS]; /* of the threads that entered themselves; else 0 */
+
 static struct thread table[MAX_THREADS];
 static size_t end, live;
 static bool armed;
@@ -36,6 +39,14 @@ struct thread *threads_find(pid_t tid) {
     return NULL;
 }
 
+struct thread *threads_current(void) {
+    pthread_t self = pthread_self(); /* unlike the tid, it takes no system call */
+    for (size_t slot = 0, limit = threads_end(); slot < limit; slot++)
+        if (__atomic_load_n(&handles[slot], __ATOMIC_ACQUIRE) == self)
+            return &table[slot];
+    return threads_find((pid_t)syscall(SYS_gettid));
+}
+
 size_t threads_end(void) {
     return __atomic_load_n(&end, __ATOMIC_ACQUIRE);
 }
@@ -44,7 +55,7 @@ struct thread *threads_at(size_t slot) {
     return __atomic_load_n(&tids[slot], __ATOMIC_ACQUIRE) ? &table[slot] : NULL;
 }
 
-size_t threads_slot(const struct thread *thread) {
+static size_t threads_slot(const struct thread *thread) {
     return (size_t)(thread - table);
 }
 
@@ -77,6 +88,7 @@ static struct thread *enter(pid_t tid) {
 }
 
 static void retire(struct thread *thread) {
+    __atomic_store_n(&handles[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
     __atomic_store_n(&tids[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
     clock_disarm(thread);
     live--;
@@ -128,6 +140,7 @@ void sp_thread_begin(bool unblock) {
         thread->python_state = pystate_current();
         thread->stack_low = low;
         __atomic_store_n(&thread->stack_high, high, __ATOMIC_RELEASE);
+        __atomic_store_n(&handles[threads_slot(thread)], pthread_self(), __ATOMIC_RELEASE);
     }
     if (unblock && armed) {
         sigset_t ours = sampling_signals();
@@ -201,6 +214,7 @@ void threads_after_fork(void) {
             perf_close(&table[slot]);
         }
         tids[slot] = 0;
+        handles[slot] = 0;
     }
     end = live = 0;
     armed = false;

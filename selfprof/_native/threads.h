@@ -42,11 +42,11 @@ extern pthread_mutex_t threads_lock;
 
 /* Signal context. NULL if the thread is not in the table. */
 struct thread *threads_find(pid_t tid);
+struct thread *threads_current(void);
 
 /* Slots are numbered from 0 to below threads_end(). An empty one is NULL. */
 size_t threads_end(void);
 struct thread *threads_at(size_t slot);
-size_t threads_slot(const struct thread *);
 
 /* The rest takes the lock. */
 

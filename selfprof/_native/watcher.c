@@ -4,7 +4,6 @@
 #include "handler.h"
 #include "helpers.h"
 #include "modules.h"
-#include "modules_scan.h"
 #include "ring.h"
 #include "threads.h"
 #include "wall.h"
@@ -36,9 +35,8 @@ static int64_t do_round(int64_t now, bool thorough) {
     static unsigned long long library_changes;
     static int64_t calm_from, idle_from;
     stop_if_signal_was_taken();
-    modules_refresh();
     unsigned long long before = library_changes;
-    library_changes = modules_scan_changes();
+    library_changes = modules_refresh();
     if (threads_scan(thorough) || library_changes != before)
         calm_from = now + CALM_AFTER;
     size_t bytes = digest_ring();

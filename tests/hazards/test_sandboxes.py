@@ -50,6 +50,23 @@ def test_stacks_are_whole_when_kernel_copies_are_refused_or_fatal(program, tmp_p
     assert seconds_in(profile, "[native gap]") == 0
 
 
+def test_a_trial_that_could_not_be_made_is_made_again(program):
+    source = """
+    import resource
+    from selfprof._record.plan import perf_refusal
+    if os.geteuid() == 0:  # root has no limit on processes
+        os.setuid(65534)
+    usual, limits = perf_refusal("cpu", kernel=False), resource.getrlimit(resource.RLIMIT_NPROC)
+    forbid("timer_create", 1)
+    resource.setrlimit(resource.RLIMIT_NPROC, (1, limits[1]))
+    at_limit = perf_refusal("cpu", kernel=False)
+    resource.setrlimit(resource.RLIMIT_NPROC, limits)
+    print(json.dumps([usual, at_limit, perf_refusal("cpu", kernel=False)]))
+    """
+    usual, at_limit, afterwards = program(source)
+    assert "permission denied" in at_limit and afterwards == usual
+
+
 def test_without_timers_all_time_is_unsampled_and_the_cause_is_named(program, tmp_path):
     source = """
     forbid("timer_create", 1)

@@ -18,6 +18,7 @@ ALLOWED = {
     "memmove",
     "memset",
     "pthread_getspecific",
+    "pthread_self",
     "syscall",
 }
 RED_ZONE = 128

@@ -1,9 +1,9 @@
 """A middleware's options, and the worker that serves them in the present process."""
 
+import os
 import threading
 from _thread import RLock
 from collections.abc import Mapping
-from os import getpid
 from typing import TYPE_CHECKING, Any
 
 from selfprof._model.errors import Error, OptionError, warn_once
@@ -49,21 +49,23 @@ class Service:
         from selfprof._profiler.web import worker
 
         worker.prepare(self.options)
+        os.register_at_fork(after_in_child=self._welcomed.clear)  # ids are used again in time
 
     def begin(self, method: str | None, source: Any, find: FindRoute) -> Request | None:
         """None if this process is not profiled."""
-        if self._pid != getpid() or _thread_id() not in self._welcomed:
+        if _thread_id() not in self._welcomed:  # as in a new process, whose threads have new ids
             self.worker()
         worker = self._worker
         return None if worker is None else Request(method, source, find, worker.on_end)
 
     def worker(self) -> "Worker | None":
         """Start it if this process has not tried yet. The calling thread is sampled from now on."""
-        pid = getpid()
+        pid = os.getpid()
         if self._pid != pid:
             with self._locks.setdefault(pid, RLock()):
                 if self._pid != pid:
-                    self._welcomed, self._worker = set(), None
+                    self._welcomed.clear()
+                    self._worker = None
                     if self._usable:
                         self._start()
                     self._pid = pid
@@ -85,7 +87,7 @@ class Service:
 
     def finish(self, *, for_good: bool = True) -> None:
         """Write what is left. Unless `for_good`, the next request starts profiling again."""
-        if self._pid != getpid():
+        if self._pid != os.getpid():
             return
         with self._locks[self._pid]:
             worker, self._worker = self._worker, None
@@ -94,6 +96,7 @@ class Service:
                 worker.finish()
                 if not for_good:
                     self._pid = 0
+                    self._welcomed.clear()
 
     def _warn(self) -> None:
         warn_once(f"web {self.problem}", f"requests are not profiled: {self.problem}")
