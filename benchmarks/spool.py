@@ -19,7 +19,7 @@ from selfprof import _formats
 from selfprof._formats import spool
 from selfprof._model.options import Options
 from selfprof._model.recording import Code, PythonFrame, RawSample, Recording, Window, pack_stack
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 DEPTH = 100
 HZ = 1000

@@ -17,7 +17,7 @@ from selfprof._model import operations
 from selfprof._model.errors import FormatError
 from selfprof._model.options import resolve
 from selfprof._model.profile import ProfileData
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 _POLL_SECONDS = 0.2
 _STALE_SECONDS = 5

@@ -11,7 +11,7 @@ from time import monotonic
 
 from selfprof._model.hints import TypeVar
 
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS = 0.0015
 _LIGHT_ITEMS = 32
 
 _Item = TypeVar("_Item")

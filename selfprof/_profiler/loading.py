@@ -17,7 +17,7 @@ from selfprof._profiler.profile import (
 )
 
 if TYPE_CHECKING:
-    from selfprof._symbols import Symbolizer
+    from selfprof._symbols.symbolizer import Symbolizer
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None]
@@ -145,7 +145,7 @@ class _Symbols:
 
     def get(self) -> "Symbolizer":
         if self._symbolizer is None:
-            from selfprof._symbols import Symbolizer
+            from selfprof._symbols.symbolizer import Symbolizer
 
             self._symbolizer = Symbolizer(self._options, offline=True, progress=self._progress)
         return self._symbolizer

@@ -14,9 +14,14 @@ from selfprof import _formats
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 
-_USUAL = ("selfprof._symbols", "selfprof._formats.files")
+# Leaves first, so that our thread can give up the GIL between them: no import lock is held then.
+_SYMBOLS = "cache elf files table library hiding native source volatile symbolizer"
+_USUAL = (
+    *("typing", "array", "zlib", "selfprof._formats.files"),
+    *(f"selfprof._symbols.{it}" for it in _SYMBOLS.split()),
+)
 _OCCASIONAL = (
-    "binascii fnmatch logging lzma re zlib selfprof._formats.text selfprof._model.operations "
+    "binascii fnmatch logging lzma selfprof._formats.text selfprof._model.operations "
     "selfprof._symbols.demangle.cxx selfprof._symbols.demangle.cython "
     "selfprof._symbols.demangle.rust"
 )

@@ -17,9 +17,9 @@ from selfprof._profiler.outputs import anchored, make_output
 from selfprof._record import sampler
 
 if TYPE_CHECKING:
-    from selfprof._symbols import Symbolizer
+    from selfprof._symbols.symbolizer import Symbolizer
 
-_SKETCH_BYTES = 2 << 20  # for the result of `stop()`, when the output has the whole
+_SKETCH_BYTES = 1 << 20  # for the result of `stop()`, when the output has the whole
 _PRELOAD_SECONDS = 5
 
 
@@ -70,7 +70,9 @@ class Session:
             with self._adding:
                 recording = None if self._ended else self.output.cut(self._whole)
             if recording:
-                self._to_output(self.output.export, self._symbolize(recording))
+                data = self._symbolize(recording)
+                del recording  # encoding can use its memory
+                self._to_output(self.output.export, data)
 
     def snapshot(self) -> ProfileData:
         self._sampler.flush()
@@ -93,7 +95,7 @@ class Session:
 
     def _symbolize(self, recording: Recording) -> ProfileData:
         try:
-            from selfprof._symbols import Symbolizer
+            from selfprof._symbols.symbolizer import Symbolizer
         except (ImportError, OSError) as error:
             raise Error(f"cannot load the code that makes a profile: {error}") from error
 

@@ -13,7 +13,7 @@ from selfprof._model.recording import RawFrame, Recording
 from selfprof._profiler.books import RunningBooks
 from selfprof._profiler.outputs import Output, check_writable
 from selfprof._profiler.view import View
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 _VIEW_SECONDS = 60  # so that the cap on distinct label values is not for all time
 

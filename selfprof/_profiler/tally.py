@@ -60,8 +60,7 @@ class Tally:
         return True
 
     def entries(self) -> Iterable[tuple[Key, Values]]:
-        totals = self.totals.copy()
-        return zip(paced(list(totals)), totals.values(), strict=True)
+        return zip(paced(list(self.totals)), list(self.totals.values()), strict=True)
 
     def thinned(self, keep_labels: bool) -> "Tally":
         """A tally with half to two thirds of the entries, if enough have labels in common."""

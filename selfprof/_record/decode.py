@@ -57,6 +57,7 @@ class Decoder:
     def _begin_epoch(self) -> None:
         self.frames: list[RawFrame] = [NamedFrame(name, "marker") for name in _MARKERS]
         self._codes: list[Code] = []
+        self._texts: dict[str, str] = {}  # many codes share each module and file
         self._modules: dict[int, Module] = {}
 
     def _catch_up(self) -> None:
@@ -117,7 +118,9 @@ class Decoder:
             first_line, *fields = _CODE.unpack_from(data, at)
             texts, at = _split(data, at + _CODE.size, fields[:3])
             module, name, filename = map(_text, texts, fields[3:])
-            self._codes.append(Code(module or stem_of(filename), name, filename, first_line))
+            module, shared = module or stem_of(filename), self._texts.setdefault
+            code = (shared(module, module), name, shared(filename, filename), first_line)
+            self._codes.append(_new(Code, code))
 
     def _read_frames(self, data: bytes) -> None:
         add, undefined = self.frames.append, iter(self._undefined)

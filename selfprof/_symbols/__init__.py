@@ -7,7 +7,3 @@ names        turns a symbol into a frame's name, with `demangle`
 source       adds files, lines and inlined functions from `dwarf`, within a time budget
 volatile     JIT code and the kernel, which only the recording machine can name
 """
-
-from selfprof._symbols.symbolizer import Symbolizer
-
-__all__ = ["Symbolizer"]

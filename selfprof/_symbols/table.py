@@ -3,7 +3,7 @@
 import os
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, compress
 from operator import add
 from typing import NamedTuple
@@ -40,6 +40,14 @@ class _Run(NamedTuple):
     infos: bytes
 
 
+def _compact(numbers: Iterable[int]) -> "array[int]":
+    listed = list(numbers)
+    try:
+        return array("I", listed)
+    except OverflowError:
+        return array("Q", listed)
+
+
 def _parse_run(entries: bytes) -> _Run:
     words = memoryview(entries).cast("Q")
     values = words[1::3].tolist()
@@ -47,16 +55,16 @@ def _parse_run(entries: bytes) -> _Run:
     functions = compress(range(len(values)), infos.translate(_IS_FUNCTION))
     order = sorted(filter(values.__getitem__, functions), key=values.__getitem__)  # 0: imported
     breathe()
-    starts = array("Q", map(values.__getitem__, order))
-    sizes = array("Q", map(words[2::3].tolist().__getitem__, order))
-    reaches = array("Q", accumulate(map(add, starts, sizes), max))
+    starts = _compact(map(values.__getitem__, order))
+    sizes = _compact(map(words[2::3].tolist().__getitem__, order))
+    reaches = _compact(accumulate(map(add, starts, sizes), max))
     breathe()
     name_offsets = memoryview(entries).cast("I")[::6].tolist()
     return _Run(
         starts,
         sizes,
         reaches,
-        array("I", map(name_offsets.__getitem__, order)),
+        _compact(map(name_offsets.__getitem__, order)),
         bytes(map(infos.__getitem__, order)),
     )
 
@@ -78,7 +86,8 @@ class SymbolTable:
         self._names = None
         if strings.size <= _MAX_KEPT_NAME_BYTES or not elf.path or not hasattr(os, "pread"):
             self._names = elf.read(strings.offset, strings.size)
-        self.size_bytes = len(self._names or b"") + 29 * sum(len(it.starts) for it in self._runs)
+        columns = (column for run in self._runs for column in run)
+        self.size_bytes = len(self._names or b"") + sum(memoryview(it).nbytes for it in columns)
 
     def covering(self, address: int, function_start: int) -> Iterator[Symbol]:
         """The symbols whose extent holds `address`.

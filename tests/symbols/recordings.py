@@ -8,7 +8,7 @@ from support import run, shared_library, tool
 
 from selfprof._model.options import resolve
 from selfprof._model.recording import Module, NativeFrame, RawSample, Recording, Window, pack_stack
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 PROGRAMS = Path(__file__).parent / "programs"
 BIAS = 0x7F12_3400_0000

@@ -9,13 +9,16 @@ from symbols.recordings import (
     functions,
     module_of,
     names_in,
+    recording_of,
     symbolize,
 )
 
 from selfprof._model import markers
+from selfprof._model.options import Options
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame
-from selfprof._model.recording import Code, NamedFrame, PythonFrame
+from selfprof._model.recording import Code, NamedFrame, PythonFrame, RawSample, pack_stack
 from selfprof._symbols.hiding import names_library
+from selfprof._symbols.symbolizer import Symbolizer
 
 MAIN = PythonFrame(Code("app", "Shop.main", "/app.py", 3), 7)
 
@@ -98,3 +101,26 @@ def test_a_failing_custom_symbolizer_costs_only_a_notice(native, symbolizer):
     data = symbolize([native], symbolizer=symbolizer)
     assert names_in(data) == [["hot_static", "entry"]]
     assert len(data.notices) == 1 and "custom symbolizer failed" in data.notices[0]
+
+
+def test_names_last_while_the_frames_do_and_earlier_profiles_stay_as_they_were(native):
+    symbolizer, recording = Symbolizer(Options()), recording_of([[*native, MAIN]])
+    first = symbolizer.symbolize(recording)
+    count = len(first.locations)
+    recording.frames.append(MAIN._replace(line=8))
+    samples = [RawSample(pack_stack([0, 3]), (), 1, 1)]
+    second = symbolizer.symbolize(recording._replace(samples=samples))
+    assert names_in(second) == [["hot_static", "app.Shop.main"]]
+    assert frames_in(second)[0][1].line == 8
+    assert second.locations[1] is first.locations[1] and len(first.locations) == count
+    assert names_in(symbolizer.symbolize(recording_of([[MAIN]]))) == [["app.Shop.main"]]
+
+
+def test_a_library_that_was_missing_is_looked_for_again(built, tmp_path):
+    module = module_of(built)._replace(path=str(tmp_path / "late.so"))
+    recording = recording_of([[frame_at(module, functions(built)["entry"].start)]])
+    symbolizer = Symbolizer(Options())
+    for _ in range(2):
+        assert "is gone" in symbolizer.symbolize(recording).notices[0]
+    (tmp_path / "late.so").symlink_to(built)
+    assert names_in(symbolizer.symbolize(recording)) == [["entry"]]

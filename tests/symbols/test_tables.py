@@ -25,8 +25,8 @@ from symbols.recordings import (
 
 from selfprof._model.options import resolve
 from selfprof._model.recording import Module
-from selfprof._symbols import Symbolizer, table
 from selfprof._symbols.cache import Cache
+from selfprof._symbols.symbolizer import Symbolizer, table
 
 
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])
@@ -179,7 +179,7 @@ def test_without_dwarf_nothing_heavy_is_imported(built, tmp_path):
         before = set(sys.modules)
         from selfprof._model.options import Options
         from selfprof._model.recording import *
-        from selfprof._symbols import Symbolizer
+        from selfprof._symbols.symbolizer import Symbolizer
 
         frames = [{frame_at(module, functions(built)["entry"].start)!r}]
         recording = Recording({WINDOW!r}, frames, [RawSample(pack_stack([0]), (), 1, 1)])

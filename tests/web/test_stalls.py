@@ -10,7 +10,7 @@ PROGRAM = """
 import ctypes, gc, glob
 from selfprof._model import pacing
 from selfprof._profiler.web import endpoint
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 from selfprof.contrib import wsgi
 
 gc.disable()  # a collection can fall on any thread

@@ -27,7 +27,7 @@ from selfprof._profiler.view import View
 from selfprof._profiler.web import servers
 from selfprof._profiler.web.endpoint import MAX_SECONDS, Busy
 from selfprof._profiler.web.private import PrivateDirectory, is_alive
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 _FILE_NS = 60 * 10**9
 _FILES_IN_CAP = 32  # a file ends early once it has grown by this fraction of max_bytes

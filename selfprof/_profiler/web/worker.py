@@ -16,7 +16,7 @@ from selfprof._profiler.outputs import is_url
 from selfprof._profiler.web import history, servers
 from selfprof._profiler.web.slow import SlowRequests
 from selfprof._record import sampler
-from selfprof._symbols import Symbolizer
+from selfprof._symbols.symbolizer import Symbolizer
 
 _prepared = False
 
