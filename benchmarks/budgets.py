@@ -12,6 +12,7 @@ import sys
 import tempfile
 import threading
 import time
+import timeit
 from itertools import cycle
 from pathlib import Path
 from wsgiref.util import setup_testing_defaults
@@ -30,25 +31,27 @@ os._exit(sys.stdout.flush() or 0)
 """
 
 
-def starting():
-    def milliseconds(first=""):
-        command = [sys.executable, "-c", first + STARTING]
-        runs = [subprocess.check_output(command) for _ in range(15)]
-        return statistics.median(map(float, runs)) * 1000
+def speed():
+    """For scale, and to show how steady the machine is."""
+    runs = sorted(timeit.repeat("sum(range(10**7))", number=1, repeat=21))
+    print(f"sum(range(10**7)): median {runs[10]:.2f} s, from {runs[0]:.2f} to {runs[-1]:.2f}")
+    print(f"a system call: {min(timeit.repeat(os.getppid, number=1000, repeat=50)) * 1000:.2f} µs")
 
-    print(f"import and start(): {milliseconds():.1f} ms")
-    print(f"after typing and threading: {milliseconds('import typing, threading'):.1f} ms")
-    library = (
-        subprocess.run(
-            ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "0.so"],
-            input=b"void f(void) {}",
-            check=True,
-        )
-        and Path("0.so").read_bytes()
-    )
+
+def starting():
+    def measure(name, first=""):
+        command = [sys.executable, "-c", first + STARTING]
+        runs = [float(subprocess.check_output(command)) * 1000 for _ in range(41)]
+        print(f"{name}: median {statistics.median(runs):.1f} ms, best {min(runs):.1f} ms")
+
+    measure("import and start()")
+    measure("after threading", "import threading")
+    compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "0.so"]
+    subprocess.run(compiler, input=b"void f(void) {}", check=True)
+    library = Path("0.so").read_bytes()
     for number in range(1, 300):
         Path(f"{number}.so").write_bytes(library)
-    print(f"with 300 libraries: {milliseconds():.1f} ms")
+    measure("with 300 libraries")
 
 
 def _idle_share(threads, **options):
@@ -112,7 +115,7 @@ def long_run():
 
     selfprof.start("out/")
     serve(8)  # so that each minute takes in one whole export
-    for minute in range(1, 4):
+    for minute in range(1, 6):
         began, handler_ns = time.process_time() - time.thread_time(), selfprof.stats()["handler_ns"]
         serve(60.5)
         handler = (selfprof.stats()["handler_ns"] - handler_ns) / 60.5e9
@@ -183,7 +186,7 @@ def growth():
         print(f"{size} and {10 * size} {name}: {costs[0]:.0f} and {costs[1]:.0f} µs a sample")
 
 
-MEASUREMENTS = [starting, idle, idle_threads, gil, growth, stopping, long_run]
+MEASUREMENTS = [speed, starting, idle, idle_threads, gil, growth, stopping, long_run]
 
 
 def main():

@@ -51,7 +51,9 @@ def measure(name, arguments, probe):
     def run(workload, hz):
         print(f"{name}: {workload} at {hz} Hz", file=sys.stderr)
         settings = {"profiler": name, "workload": workload, "hz": hz, "probe": probe}
-        result = python and trial.run(python, seconds=arguments.seconds, **settings)
+        is_quick = name in profilers.OUTSIDE and workload != "accuracy"  # far above the noise
+        settings |= {"seconds": 3 if is_quick else arguments.seconds, "interval": arguments.seconds}
+        result = python and trial.run(python, **settings)
         samples = name not in (CONTROL, "empty handler")
         return result if result and bool(result["stacks"]) == samples else None
 
@@ -115,7 +117,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=profilers.ALL, default=profilers.ALL)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--seconds", type=int, default=3, help="of each measurement")
+    parser.add_argument("--seconds", type=int, default=10, help="of a measurement, and an export")
     parser.add_argument("--python315", help="with Django, gunicorn and numpy: profiling.sampling")
     parser.add_argument("--results", type=Path, help="JSON to update with the profilers that ran")
     parser.add_argument("--plot", help="an image to write")

@@ -36,9 +36,7 @@ def _pprof_stacks(paths):
 def selfprof(hz, settings):
     import selfprof
 
-    with selfprof.profile("first.pb.gz"):  # in the background, these imports take seconds
-        time.sleep(0.01), sum(range(10**6))
-    selfprof.start("selfprof/", hz=hz, interval=settings["seconds"])
+    selfprof.start("selfprof/", hz=hz, interval=settings["interval"])
     return lambda: selfprof.stop() and _pprof_stacks(glob.glob("selfprof/*"))
 
 
@@ -85,7 +83,7 @@ def ddtrace(hz, settings):
         DD_TRACE_AGENT_URL=settings["sink"],
         DD_DOGSTATSD_URL=settings["sink"].replace("http", "udp"),
         DD_PROFILING_OUTPUT_PPROF="ddtrace",
-        DD_PROFILING_UPLOAD_INTERVAL=str(settings["seconds"]),
+        DD_PROFILING_UPLOAD_INTERVAL=str(settings["interval"]),
         _DD_PROFILING_STACK_ADAPTIVE_SAMPLING_ENABLED="0",
     )
     from ddtrace.internal.datadog.profiling import stack
@@ -107,7 +105,7 @@ def pyroscope(hz, settings):
         application_name="benchmark",
         server_address=settings["sink"],
         sample_rate=hz,
-        upload_interval=settings["seconds"],
+        upload_interval=settings["interval"],
         cpu_implementation=pyroscope.ProfilerImplementation.Stack,
     )
 
@@ -132,6 +130,9 @@ def vmprof(hz, settings):
 
     return stop
 
+
+EXPORTING = ("selfprof", "pyroscope-io", "ddtrace")
+OUTSIDE = ("Austin", "profiling.sampling", "py-spy", "py-spy --native")
 
 ALL = {
     "no profiler": nothing,

@@ -14,7 +14,7 @@ import profilers
 import workloads
 
 WARM_UP_SECONDS = 1
-SLICE_SECONDS = 0.25
+SLICE_SECONDS = 0.2
 PROBE_NS = 200_000
 
 
@@ -25,6 +25,12 @@ def thread_seconds(tid):
 def resident_mb(pid):
     with open(f"/proc/{pid}/statm") as file:
         return int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE") / 2**20
+
+
+def middle_mean(numbers):
+    """The machine's own stalls are rare but long, so the outer quarters are left out."""
+    quarter = len(numbers) // 4
+    return statistics.mean(sorted(numbers)[quarter : len(numbers) - quarter])
 
 
 class Meter:
@@ -50,7 +56,7 @@ class Meter:
                 os._exit(1)
 
     def _run(self):
-        settings, seconds = self.settings, self.settings["seconds"]
+        settings = self.settings
         yield 0.3
         self._library.start_twin(self._cores[-1])
         self._own = [int(it) for it in os.listdir("/proc/self/task")]
@@ -63,17 +69,19 @@ class Meter:
         yield WARM_UP_SECONDS
         shares, takes_turns = [], ctypes.c_bool.in_dll(self._library, "takes_turns")
         takes_turns.value, began = settings["workload"] != "accuracy", time.monotonic()
-        while time.monotonic() < began + seconds:
+        while time.monotonic() < began + settings["seconds"]:
             for tally in self._tallies:
                 tally[:] = 0, 0
             yield SLICE_SECONDS
             own, twins = (missing / max(probed, 1) for probed, missing in self._tallies)
             shares.append(own - twins)
         takes_turns.value = False
+        yield 0.5
         began, beside = time.monotonic(), self._seconds_beside()
-        yield seconds  # this takes in the second export; the first also loads code
+        # This takes in the second export. The first also loads code and symbols.
+        yield settings["interval"] if settings["profiler"] in profilers.EXPORTING else 2
         result = {
-            "interrupted": statistics.median(shares),  # the machine's own stalls are rare but long
+            "interrupted": middle_mean(shares),
             "beside": (self._seconds_beside() - beside) / (time.monotonic() - began),
             "memory_mb": sum(map(resident_mb, ["self", *profilers.outsiders])) - memory,
             "truth": {name: workloads.cpu_seconds[name] - it for name, it in truth.items()},

@@ -32,7 +32,9 @@ def add_option_flags(
         flags = ["-o"] * (name == "output") + ["--" + name.replace("_", "-")]
         settings: dict[str, Any] = {"metavar": _METAVARS.get(name, "NAME")}
         remark = "" if default is None else f" (default: {default})"
-        if isinstance(default, bool):
+        if name == "max_bytes":
+            remark = f" (default: {default >> 20}M)"
+        elif isinstance(default, bool):
             settings, remark = {"action": argparse.BooleanOptionalAction}, ""
         elif isinstance(default, tuple):
             settings["action"], remark = "append", " (may be repeated)"

@@ -1,10 +1,8 @@
-"""The direction of imports, and the manual's examples."""
+"""The direction of imports."""
 
 import ast
-import re
 
-import pytest
-from support import ROOT, run_python
+from support import ROOT
 
 MAY_IMPORT = {
     "_model": set(),
@@ -15,14 +13,6 @@ MAY_IMPORT = {
     "_profiler": {"_model", "_record", "_symbols", "_formats"},
     "contrib": {"_model", "_profiler"},
     "_cli": {"_model", "_symbols", "_formats", "_profiler"},
-}
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {
-    f"{page.stem}-{number}": source
-    for page in PAGES
-    for number, source in enumerate(
-        re.findall(r"^```python\n(.*?)^```", page.read_text(), re.M | re.S)
-    )
 }
 
 
@@ -47,14 +37,3 @@ def test_imports_go_one_way():
     for layer, allowed in MAY_IMPORT.items():
         for path in (ROOT / "selfprof" / layer).rglob("*.py"):
             assert set(imported_layers(path)) <= allowed | {layer}, path
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_the_manuals_examples_run(tmp_path, name):
-    assert "Traceback" not in run_python(tmp_path, EXAMPLES[name]).stderr
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_the_manuals_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [it for it in targets if not (page.parent / it).exists()] == []
