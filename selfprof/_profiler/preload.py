@@ -11,13 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from selfprof import _formats
+from selfprof._model.options import Options
 from selfprof._model.pacing import breathe
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 
 # Leaves first, so that our thread can give up the GIL between them: no import lock is held then.
 _SYMBOLS = "cache elf files table library hiding native source volatile symbolizer"
 _USUAL = (
-    *("typing", "array", "zlib", "selfprof._formats.files"),
+    *("enum", "re", "typing", "array", "zlib", "selfprof._formats.files"),
     *(f"selfprof._symbols.{it}" for it in _SYMBOLS.split()),
 )
 _OCCASIONAL = (
@@ -37,11 +38,11 @@ def for_export(path: str | None) -> None:
     _rehearse(_suffix(path))
 
 
-def in_time(path: str | None = None, *modules: str) -> None:
+def in_time(options: Options, path: str | None, *modules: str) -> None:
     """See to it that everything for this output is imported before that becomes impossible."""
     global _guards_user
     _suffixes.update((_suffix(path), _suffix(None)))
-    _extras.update(modules)
+    _extras.update(modules, ["selfprof._symbols.dwarf.reader"] if options.dwarf else [])
     if getattr(sys.modules.get("gevent.monkey"), "saved", None):
         _load_all(*_extras)
     if not _guards_user and os.geteuid() == 0 and (_is_closed(os.__file__) or _is_closed(__file__)):

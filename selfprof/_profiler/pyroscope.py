@@ -66,7 +66,7 @@ class Pyroscope:
         self._options = options
         self._address, self._tls = (host, port or (443 if tls else 80)), tls
         self._server: Server | None = None
-        preload.in_time(None, "selfprof._profiler.posting")
+        preload.in_time(options, None, "selfprof._profiler.posting")
         self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
         self._path = quote(url.path.rstrip("/").removesuffix("/ingest"), safe="/%:@") + "/ingest"
         self._headers = {"Content-Type": "application/octet-stream", "User-Agent": "selfprof"}

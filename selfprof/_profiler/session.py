@@ -38,7 +38,7 @@ class Session:
         self._exporting = RLock()  # taken first
         self._ended = self.was_written = False
         self._preload_due = monotonic() + _PRELOAD_SECONDS
-        preload.in_time(self.output.path)
+        preload.in_time(options, self.output.path)
 
     def begin(self) -> None:
         self._sampler.subscribe(self)
@@ -86,6 +86,7 @@ class Session:
             self._ended = True
             data = self._result()
             self.was_written = self._to_output(self.output.close, data)
+            self._symbolizer = None  # an output may refer to us, and so keep its tables alive
         return data
 
     def _result(self) -> ProfileData:

@@ -44,10 +44,10 @@ class Tally:
             return False
         kind = (self._keeps_labels and key[1], weight > 0)
         holder = self._pools.pop(kind, None)
-        if holder is None:
+        held = self.totals[holder] if holder else (0, 0, 0)
+        if holder is None or (held[2] or held[1]) >= self.least:  # it may have grown by itself
             self._pools[kind] = key
             return False
-        held = self.totals[holder]
         both = (held[0] + count, held[1] + weight, held[2] + wall_ns)
         whole = both[2] or both[1]
         if _chance() * whole < size:

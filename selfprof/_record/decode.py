@@ -1,6 +1,7 @@
 """Reads batches from the core. The layouts are those of core.h."""
 
 import os
+from codecs import utf_16_le_decode, utf_32_le_decode
 from collections.abc import Iterator, Sequence
 from struct import Struct
 
@@ -37,7 +38,8 @@ _MARKERS = (
     markers.AWAITING,
 )
 _ROLES: tuple[Role, ...] = ("leaf", "eval", "between", "root")
-_ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
+# By bytes a character. Looking a codec up by its name would import it, on the collector thread.
+_DECODERS = {2: utf_16_le_decode, 4: utf_32_le_decode}
 _NO_OFFSET = 0xFFFFFFFF
 _PYTHON, _NATIVE, _KERNEL = lib.SP_PYTHON, lib.SP_NATIVE, lib.SP_KERNEL
 
@@ -151,11 +153,13 @@ def _split(data: bytes, at: int, sizes: Sequence[int]) -> tuple[list[bytes], int
 
 
 def _text(characters: bytes, width: int) -> str:
+    if width == 1:
+        return characters.decode("latin-1")
     try:
-        text = characters.decode(_ENCODINGS[width], "surrogatepass")
+        text = _DECODERS[width](characters, "surrogatepass", True)[0]
     except UnicodeDecodeError:
-        text = characters.decode(_ENCODINGS[width], "replace")
-    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+        text = _DECODERS[width](characters, "replace", True)[0]
+    return text.encode("utf-8", "backslashreplace").decode()
 
 
 def stem_of(filename: str) -> str:

@@ -75,14 +75,14 @@ class Symbolizer:
         stack_map.locate = lambda frame: self._locate(frame, window.pid, native)
         wall = window.mode == "wall"
         stacks: dict[bytes, tuple[int, ...]] = {}
-        shared: dict[tuple[int, ...], tuple[int, ...]] = {}  # most values are equal
+        share = dict[tuple[int, ...], tuple[int, ...]]().setdefault  # most values are equal
         samples = []
         for packed, labels, count, weight, wall_ns, time_ns, _span in recording.samples:
             breathe()
             stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
             values = (count, weight, wall_ns) if wall else (count, weight)
-            values = shared.setdefault(values, values)
-            samples.append(_new(Sample, (stack, labels, values, time_ns)))
+            samples.append(_new(Sample, (stack, labels, share(values, values), time_ns)))
+        del stack_map.locate  # it refers to us, and a host may never collect cycles
         locations, notices = stack_map.locations.copy(), list(native.notices())
         if self._options.dwarf:
             modules = native.modules.values()

@@ -92,3 +92,12 @@ def test_nothing_is_thinned_while_there_is_room():
     result = accumulator.result()
     assert result.samples == [it._replace(samples=2, weight=2 * it.weight) for it in samples]
     assert result.window.notices == ()
+
+
+def test_a_stack_that_has_grown_heavy_is_never_pooled(monkeypatch):
+    monkeypatch.setattr(tally, "_chance", lambda: 0)  # the newcomer always wins
+    hot, stray = ((pack_stack([it, 9]), ()) for it in (1, 2))
+    thin = tally.Tally(least=4)
+    for key in [*[hot] * 200, stray]:
+        thin.add(key, (1, 1, 0))
+    assert thin.totals == {hot: (200, 200, 0), stray: (1, 1, 0)}

@@ -26,7 +26,7 @@ def prepare(options: Options) -> None:
     global _prepared
     pushes = options.output and is_url(options.output)
     extras = ["directory", "spooling", *(["pyroscope", "posting"] if pushes else [])]
-    preload.in_time(None, *(f"selfprof._profiler.{it}" for it in extras))
+    preload.in_time(options, None, *(f"selfprof._profiler.{it}" for it in extras))
     if options.token and not _prepared:
         _prepared = True
         atexit.register(history.remove_if_unused)
