@@ -18,9 +18,10 @@ from symbols.recordings import (
 )
 
 from selfprof._model.options import resolve
+from selfprof._symbols import source
 from selfprof._symbols.dwarf import reader
 from selfprof._symbols.names import readable_name
-from selfprof._symbols.symbolizer import Symbolizer, source
+from selfprof._symbols.symbolizer import Symbolizer
 
 
 def addr2line(path, addresses, program):

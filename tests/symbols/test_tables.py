@@ -25,8 +25,9 @@ from symbols.recordings import (
 
 from selfprof._model.options import resolve
 from selfprof._model.recording import Module
+from selfprof._symbols import table
 from selfprof._symbols.cache import Cache
-from selfprof._symbols.symbolizer import Symbolizer, table
+from selfprof._symbols.symbolizer import Symbolizer
 
 
 @pytest.mark.parametrize("linker", ["bfd", "gold", "lld"])

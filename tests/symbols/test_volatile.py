@@ -7,7 +7,8 @@ from symbols.recordings import names_in, symbolize
 
 from selfprof._model.options import resolve
 from selfprof._model.recording import NamedFrame, NativeFrame
-from selfprof._symbols.symbolizer import Symbolizer, volatile
+from selfprof._symbols import volatile
+from selfprof._symbols.symbolizer import Symbolizer
 
 
 @pytest.fixture
