@@ -108,6 +108,7 @@ class Judge:
         for index in seen & kept - {cut}:
             if not exists(frames[index]):
                 self.faults[f"invented: {describe(frames[index])}"] += 1
+        self.figures["eval frames"] += len(seen & evals)
         for index in seen & evals:
             if (module := frames[index].module) and not module.interpreter:
                 self.faults[f"Python frames were placed in {module.path}"] += 1

@@ -21,7 +21,7 @@ from selfprof._record import sampler
 
 
 class Recorder:
-    """Keeps every sample as it was taken: a profile would add some up and fill in the rest."""
+    """Keeps the samples as they come: a profile would thin them and fill in the rest."""
 
     def __init__(self, **options):
         self.options = Options(**options)
@@ -66,7 +66,8 @@ def main(folder, seed, samples, hz, mode, jobs):
     workloads.in_child = in_child
     chosen = [job for job in workloads.JOBS if not jobs or job.__name__[4:] in jobs]
     random = Random(seed)
-    with Recorder(hz=hz, mode=mode) as recorder:
+    # Only with the eval frames can their places be judged. Without them, the core does other work.
+    with Recorder(hz=hz, mode=mode, interpreter_frames=mode == "cpu") as recorder:
         while lib.sp_counters().samples < samples:
             for job in random.sample(chosen, len(chosen)):
                 with selfprof.labels(job=job.__name__):
@@ -74,6 +75,8 @@ def main(folder, seed, samples, hz, mode, jobs):
         stats = selfprof.stats()
     judge = recorder.judge()
     judge.figures["brief_ns"] = ctypes.c_long.in_dll(workloads.native, "brief_threads_ns").value
+    if mode == "cpu" and not judge.figures["eval frames"]:
+        judge.faults["there was no eval frame to judge"] += 1
     if stats["failures"]:
         judge.faults[stats["last_failure"]] += 1
     print(json.dumps({"figures": judge.figures, "faults": judge.faults, "clock": stats["clock"]}))
