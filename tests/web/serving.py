@@ -92,8 +92,19 @@ class Server:
         return list((self.directory / "tmp").glob("selfprof-*"))
 
     def stop(self):
+        # uWSGI runs no exit function in a worker that has answered but not yet closed its request.
+        if "uwsgi" in Path(self.process.args[0]).name:
+            wait_until(self._workers_sleep)
         self.process.terminate()
         self.process.wait(60)
+
+    def _workers_sleep(self):
+        for path in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                state, parent, *_ = path.read_bytes().rpartition(b")")[2].split()
+                if int(parent) == self.process.pid and state in b"RD":
+                    return False
+        return True
 
 
 @contextmanager
