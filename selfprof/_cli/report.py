@@ -11,9 +11,10 @@ from selfprof._formats.files import write_atomically
 from selfprof._formats.reporting.terminal import UNLIMITED, Page
 from selfprof._formats.reporting.words import printable
 from selfprof._model import operations
+from selfprof._model.options import SPOOL
 from selfprof._model.profile import ProfileData
 
-_SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != _formats.SPOOL]
+_SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != SPOOL]
 _WITH_TIMES = (".html", ".speedscope.json", ".firefox.json")
 _VIEWS = (None, ".txt", ".svg", ".html")  # the others hold data, with parked threads and all
 

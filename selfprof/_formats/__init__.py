@@ -3,7 +3,7 @@
 import os
 
 from selfprof._model.errors import OptionError
-from selfprof._model.options import SPOOL as SPOOL
+from selfprof._model.options import SPOOL
 from selfprof._model.profile import ProfileData
 
 _ENCODERS = {

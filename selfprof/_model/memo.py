@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from itertools import count
-from typing import TypeVar
+
+from selfprof._model.hints import TypeVar
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")

@@ -1,5 +1,8 @@
 """Adds Recordings up, in bounded memory."""
 
+from collections.abc import Callable
+
+from selfprof._model.memo import Memo, numbering
 from selfprof._model.options import Options
 from selfprof._model.pacing import breathe, paced
 from selfprof._model.recording import (
@@ -59,13 +62,13 @@ class Accumulator:
         return books.balance(recording, self._view.process_labels(), gap)
 
     def _combined(self) -> tuple[list[RawFrame], Tally]:
-        markers = (it for it in self._frames[:16] if isinstance(it, NamedFrame))
-        numbers: dict[RawFrame, int] = {
-            it: index for index, it in enumerate(dict.fromkeys(markers))
-        }
+        numbers: Memo[RawFrame, int] = numbering()
+        for frame in self._frames[:16]:
+            if isinstance(frame, NamedFrame):
+                numbers[frame]  # the markers come first in every list
         combined = Tally()
         for frames, tally in (self._earlier_frames, self._earlier), (self._frames, self._tally):
-            renumber = _Renumbering(frames, numbers).__getitem__
+            renumber = _renumbering(frames, numbers)
             for (stack, labels), values in tally.entries():
                 breathe()
                 combined.add((pack_stack(map(renumber, unpack_stack(stack))), labels), values)
@@ -94,13 +97,8 @@ class Accumulator:
                 self._tally = self._tally.thinned(keep_labels)
 
 
-class _Renumbering(dict[int, int]):
-    def __init__(self, frames: list[RawFrame], numbers: dict[RawFrame, int]) -> None:
-        self._frames, self._numbers = frames, numbers
-
-    def __missing__(self, index: int) -> int:
-        number = self[index] = self._numbers.setdefault(self._frames[index], len(self._numbers))
-        return number
+def _renumbering(frames: list[RawFrame], numbers: Memo[RawFrame, int]) -> Callable[[int], int]:
+    return Memo[int, int](lambda index: numbers[frames[index]]).__getitem__
 
 
 def _joined(first: Window, second: Window) -> Window:

@@ -10,7 +10,7 @@ from time import monotonic, thread_time
 from selfprof import _formats
 from selfprof._model.errors import Error
 from selfprof._model.hints import Protocol
-from selfprof._model.options import Options
+from selfprof._model.options import SPOOL, Options
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import Recording
 from selfprof._profiler.accumulator import Accumulator
@@ -179,7 +179,7 @@ def make_output(options: Options, symbolize: Symbolize, *, is_child: bool) -> Ou
         folder = path_for_process(output, is_child=False)
         return PeriodicOutput(options, Directory(folder, options.max_bytes), symbolize)
     path = path_for_process(output, is_child=is_child)
-    if _formats.suffix_of(path) == _formats.SPOOL:
+    if _formats.suffix_of(path) == SPOOL:
         from selfprof._profiler.spooling import SpoolOutput
 
         return SpoolOutput(path, options)

@@ -3,11 +3,10 @@
 import os
 from contextlib import suppress
 
-from selfprof._formats import SPOOL
 from selfprof._formats.spool.layout import HEADER
 from selfprof._formats.spool.writer import Writer
 from selfprof._model.errors import Error
-from selfprof._model.options import Options
+from selfprof._model.options import SPOOL, Options
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import RawFrame, Recording
 from selfprof._profiler.books import RunningBooks

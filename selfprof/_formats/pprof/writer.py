@@ -12,7 +12,7 @@ from selfprof._formats.pprof import schema
 from selfprof._model.errors import Error
 from selfprof._model.memo import Memo, numbering
 from selfprof._model.pacing import breathe, paced
-from selfprof._model.profile import Frame, Location, Mapping, ProfileData, ValueType
+from selfprof._model.profile import Location, Mapping, ProfileData, ValueType
 from selfprof._model.recording import Labels
 
 _SLICE_BYTES = 64 << 10  # takes zlib a few milliseconds, without the GIL
@@ -142,7 +142,7 @@ def _main_mapping(locations: Iterable[Location]) -> Mapping:
 
 
 def _mapping_of(location: Location) -> Mapping:
-    frame: Frame = location.frames[-1]
+    frame = location.frames[-1]
     if frame.kind == "native" and (location.mapping or frame.library):
         return location.mapping or Mapping(frame.library)
     return _KIND_MAPPINGS[frame.kind]
