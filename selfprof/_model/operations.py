@@ -88,7 +88,7 @@ class _Locations:
 
     def renumbering(self, data: ProfileData) -> Callable[[tuple[int, ...]], tuple[int, ...]]:
         number = Memo[int, int](lambda index: self._number(data.locations[index])).__getitem__
-        stacks = Memo[tuple[int, ...], tuple[int, ...]](lambda stack: tuple(map(number, stack)))
+        stacks = Memo[tuple[int, ...], tuple[int, ...]](lambda stack: (*map(number, stack),))
         return stacks.__getitem__
 
     def _number(self, location: Location) -> int:

@@ -108,7 +108,7 @@ class Recording(NamedTuple):
 
 def pack_stack(indexes: Iterable[int]) -> bytes:
     """Stacks are bytes so that hashing and keeping one costs nothing per frame."""
-    numbers = tuple(indexes)
+    numbers = list(indexes)
     return pack(f"{len(numbers)}I", *numbers)
 
 

@@ -31,7 +31,8 @@ class StackMap(dict[int, int]):
         self._wrappers: set[int] = set()
 
     def of(self, packed: bytes) -> tuple[int, ...]:
-        stack = tuple(filter(None, map(self.__getitem__, unpack_stack(packed))))
+        # Not tuple(...), which fails if the host calls gc.get_objects() while `locate` pauses.
+        stack = (*filter(None, map(self.__getitem__, unpack_stack(packed))),)
         if self._wrappers and not self._wrappers.isdisjoint(stack):
             return self._without_repeating_wrappers(stack)
         return stack or _NOTHING_LEFT

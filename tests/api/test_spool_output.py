@@ -28,7 +28,7 @@ def test_a_spool_has_each_samples_time_and_balanced_books(tmp_path):
     print(json.dumps([turn, selfprof.stop().cpu_ns]))
     """
     turn, cpu_ns = run_program(tmp_path, source)
-    profile = selfprof.load(tmp_path / "out.spool")
+    profile = selfprof.load(tmp_path / "out.spool", dwarf=False)  # its time limit gives a notice
     assert not profile.notices
     assert profile.cpu_ns == pytest.approx(cpu_ns, rel=0.002)
     assert abs(seconds_in(profile, "__main__.early") - 0.7) <= chance_error(0.7, 1000)

@@ -1,5 +1,7 @@
 """What a stack shows, and what the options change."""
 
+import gc
+
 import pytest
 from symbols.recordings import (
     WINDOW,
@@ -13,7 +15,7 @@ from symbols.recordings import (
     symbolize,
 )
 
-from selfprof._model import markers
+from selfprof._model import markers, pacing
 from selfprof._model.options import Options
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame
 from selfprof._model.recording import Code, NamedFrame, PythonFrame, RawSample, pack_stack
@@ -124,3 +126,13 @@ def test_a_library_that_was_missing_is_looked_for_again(built, tmp_path):
         assert "is gone" in symbolizer.symbolize(recording).notices[0]
     (tmp_path / "late.so").symlink_to(built)
     assert names_in(symbolizer.symbolize(recording)) == [["entry"]]
+
+
+def test_a_host_may_list_all_objects_while_we_pause(monkeypatch):
+    """gevent does as it patches, and an unfinished tuple that another holds cannot be resized."""
+    held = []
+    monkeypatch.setattr(pacing, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(pacing._pace, "pause", lambda: held.append(gc.get_objects(0)))
+    stack = [MAIN._replace(line=it) for it in range(3)]
+    assert names_in(symbolize([stack])) == [["app.Shop.main"] * 3]
+    assert pack_stack(pacing.breathe() or it for it in (1, 2)) == pack_stack([1, 2])
