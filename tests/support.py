@@ -36,6 +36,9 @@ def package(name):
 
 def run(*command, check=True, env=None, timeout=120, **options):
     """Run a command to its end. `env` adds to an environment without SELFPROF_ variables."""
+    for word in command:  # a compiler finds its linker by itself, and fails if it cannot
+        if str(word).startswith("-fuse-ld="):
+            tool(f"ld.{str(word).removeprefix('-fuse-ld=')}")
     inherited = {k: v for k, v in os.environ.items() if not k.startswith("SELFPROF_")}
     result = subprocess.run(
         [str(word) for word in command],
