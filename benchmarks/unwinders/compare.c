@@ -1,6 +1,6 @@
 /* Times each unwinder on the stack of its caller. run.py loads this into the interpreter. */
-#include "modules.h"
-#include "unwind.h"
+#include "modules/modules.h"
+#include "unwind/unwind.h"
 
 #define UNW_LOCAL_ONLY
 #include <dlfcn.h>

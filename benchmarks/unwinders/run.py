@@ -15,7 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 NATIVE = HERE.parent.parent / "selfprof" / "_native"
-PARTS = "arch_* cfi* eh_frame* expression memory modules* rule* sandbox unwind"
+PARTS = "unwind/**/* modules/* base/memory base/sandbox"
 FLAGS = "-O2 -std=gnu11 -fvisibility=hidden -D_GNU_SOURCE -fno-stack-protector -shared -fPIC"
 UNWINDERS = ["selfprof", "libunwind, unw_backtrace", "libunwind, unw_step", "libgcc"]
 

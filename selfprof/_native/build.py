@@ -28,9 +28,9 @@ ffi = FFI()
 ffi.cdef((FOLDER / "core.h").read_text())
 ffi.set_source(
     "selfprof._native._core",
-    '#include "records.h"',
-    sources=sorted(map(str, FOLDER.glob("*.c"))),
-    depends=sorted(map(str, FOLDER.glob("*.h"))),
+    '#include "base/records.h"',
+    sources=sorted(map(str, FOLDER.rglob("*.c"))),
+    depends=sorted(map(str, FOLDER.rglob("*.h"))),
     include_dirs=[str(FOLDER)],
     extra_compile_args=FLAGS + EXTRA_FLAGS,
     extra_link_args=LINKER_FLAGS + EXTRA_FLAGS,

@@ -2,17 +2,17 @@
  * Nothing that the handler uses is ever freed, so a late signal always finds it. */
 #include <string.h>
 
-#include "digest.h"
+#include "store/aggregate.h"
 #include "fork.h"
-#include "handler.h"
-#include "helpers.h"
-#include "modules.h"
-#include "pystate.h"
-#include "ring.h"
-#include "threads.h"
-#include "unwind.h"
-#include "wall.h"
-#include "watcher.h"
+#include "sampling/handler.h"
+#include "sampling/own_threads.h"
+#include "modules/modules.h"
+#include "cpython/pystate.h"
+#include "base/ring.h"
+#include "sampling/threads.h"
+#include "unwind/unwind.h"
+#include "sampling/wall.h"
+#include "store/watcher.h"
 
 enum {
     RING_BYTES = 2 << 20

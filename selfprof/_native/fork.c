@@ -1,11 +1,11 @@
 #include "fork.h"
 
-#include "handler.h"
-#include "helpers.h"
-#include "modules.h"
-#include "pystate.h"
-#include "threads.h"
-#include "watcher.h"
+#include "sampling/handler.h"
+#include "sampling/own_threads.h"
+#include "modules/modules.h"
+#include "cpython/pystate.h"
+#include "sampling/threads.h"
+#include "store/watcher.h"
 
 #define COLLECTOR_PATIENCE (100 * MILLISECOND) /* it may be waiting for a disk or a server */
 #define WATCHER_PATIENCE (2 * SECOND) /* it may wait for the loader, whose holder wants the GIL */

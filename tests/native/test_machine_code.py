@@ -101,7 +101,7 @@ def test_the_same_reading_finds_what_other_code_calls():
 
 @x86_64_only
 def test_the_handler_needs_no_more_stack_than_it_checks_for():
-    source = (ROOT / "selfprof" / "_native" / "handler.c").read_text()
+    source = (ROOT / "selfprof" / "_native" / "sampling" / "handler.c").read_text()
     needed = int(re.search(r"STACK_NEEDED = (\d+)", source)[1])
     used = deepest(functions(_core.__file__), "handle_signal")
     print(f"at most {used} bytes")

@@ -41,7 +41,7 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
 
 
 def test_the_ring_has_no_races_with_many_writers_and_little_room(tmp_path):
-    sources = [TESTS / "native" / "programs" / "ring.c", NATIVE / "ring.c", "-iquote", NATIVE]
+    sources = [TESTS / "native" / "programs" / "ring.c", NATIVE / "base/ring.c", "-iquote", NATIVE]
     run(tool("clang"), "-O1", "-g", "-fsanitize=thread", *sources, "-o", tmp_path / "ring")
     # Older sanitizer runtimes cannot cope with the address randomization of newer kernels.
     refusals = run(tool("setarch"), "-R", tmp_path / "ring").stdout
@@ -50,7 +50,7 @@ def test_the_ring_has_no_races_with_many_writers_and_little_room(tmp_path):
 
 def test_an_interpreter_with_another_layout_is_refused_before_any_signal(tmp_path):
     copy_project(tmp_path)
-    header = tmp_path / "selfprof" / "_native" / "cpython.h"
+    header = tmp_path / "selfprof" / "_native" / "cpython" / "cpython.h"
     signature = "frame_code(const _PyInterpreterFrame *frame) {"
     assert signature in header.read_text()
     shifted = f"{signature} frame = (const void *)((const char *)frame + 8);"

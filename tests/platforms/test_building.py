@@ -60,7 +60,8 @@ def test_the_extension_can_be_left_out(monkeypatch, value, built):
 
 
 def test_the_core_needs_nothing_that_musl_lacks(tmp_path):
-    sources = sorted((ROOT / "selfprof" / "_native").glob("*.c"))
+    native = ROOT / "selfprof" / "_native"
+    sources = ["-iquote", native, *sorted(native.rglob("*.c"))]
     flags = ["-shared", "-fPIC", "-std=gnu11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
     headers = ["-isystem", sysconfig.get_path("include"), "-isystem", tmp_path]
     multiarch = f"{platform.machine()}-linux-gnu"  # where Debian keeps the real pyconfig.h

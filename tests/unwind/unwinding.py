@@ -9,7 +9,7 @@ from support import ROOT, run, tool
 
 NATIVE = ROOT / "selfprof" / "_native"
 PROGRAMS = Path(__file__).parent / "programs"
-PARTS = "arch_* cfi* eh_frame* expression memory modules* rule* sandbox unwind"
+PARTS = "unwind/**/* modules/* base/memory base/sandbox"
 SOURCES = sorted(path for part in PARTS.split() for path in NATIVE.glob(f"{part}.c"))
 FLAGS = [
     *["-O2", "-std=gnu11", "-fvisibility=hidden", "-D_GNU_SOURCE", "-fno-stack-protector"],

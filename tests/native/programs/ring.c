@@ -1,5 +1,5 @@
 /* Many writers and one reader on a tiny ring. Every record must arrive whole, once and in order. */
-#include "ring.h"
+#include "base/ring.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -1,6 +1,6 @@
 /* Unwinds another thread from what /proc tells of its system call. */
-#include "modules.h"
-#include "unwind.h"
+#include "modules/modules.h"
+#include "unwind/unwind.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Threads fight over one set of the rule cache. No reader may ever see a mix of two rules. */
-#include "rule_cache.h"
+#include "unwind/rule_cache.h"
 
 #include <assert.h>
 #include <pthread.h>

@@ -1,5 +1,5 @@
 /* Libraries that come and go: loading SCENARIO FIRST_LIBRARY SECOND_LIBRARY */
-#include "modules.h"
+#include "modules/modules.h"
 #include "sampler.h"
 
 #include <assert.h>

@@ -1,5 +1,5 @@
 /* Checked reads, in a process that is confined as each argument says, before or after `init`. */
-#include "memory.h"
+#include "base/memory.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -1,6 +1,6 @@
 /* Prints, in readelf's notation, the row for each address on stdin. Also checks that the small
  * rule made from a row does just what the row does. A program, or a library for an interpreter. */
-#include "rule_lookup.h"
+#include "unwind/rule_lookup.h"
 
 #include <assert.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "sampler.h"
 
-#include "modules.h"
-#include "unwind.h"
+#include "modules/modules.h"
+#include "unwind/unwind.h"
 
 #include <assert.h>
 #include <errno.h>

@@ -1,0 +1,54 @@
+#include "base/procfs.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+enum {
+    TEXT_SIZE = 256,
+    SYSCALL_FIELDS = 9, /* the number, six arguments, sp and pc; or -1, sp and pc */
+};
+
+/* No descriptor is kept: they are the application's to use, and to close. */
+static bool read_text(pid_t tid, const char *name, char text[TEXT_SIZE]) {
+    snprintf(text, TEXT_SIZE, "/proc/self/task/%d/%s", tid, name);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t size = read(fd, text, TEXT_SIZE - 1);
+    close(fd);
+    text[size > 0 ? size : 0] = '\0';
+    return size > 0;
+}
+
+struct thread_status procfs_status(pid_t tid) {
+    char text[TEXT_SIZE];
+    if (!read_text(tid, "syscall", text)) { /* closed to a process that has changed its user */
+        const char *name_end = read_text(tid, "stat", text) ? strrchr(text, ')') : NULL;
+        return (struct thread_status){.runnable = name_end && strncmp(name_end, ") R", 3) == 0};
+    }
+    uintptr_t fields[SYSCALL_FIELDS];
+    size_t found = 0;
+    for (char *at = text, *end; found < SYSCALL_FIELDS; at = end) {
+        fields[found] = strtoul(at, &end, 0);
+        if (end == at)
+            break;
+        found++;
+    }
+    if (found < 3)
+        return (struct thread_status){.runnable = true};
+    return (struct thread_status){
+        .pc = fields[found - 1],
+        .sp = fields[found - 2],
+        .futex = fields[0] == SYS_futex ? fields[1] : 0,
+    };
+}
+
+int64_t procfs_queued_ns(pid_t tid) {
+    char text[TEXT_SIZE];
+    const char *second = read_text(tid, "schedstat", text) ? strchr(text, ' ') : NULL;
+    return second ? strtoll(second, NULL, 10) : 0;
+}

@@ -1,0 +1,17 @@
+/* What /proc says of one of our threads. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "base/records.h"
+
+struct thread_status {
+    bool runnable;
+    uintptr_t pc, sp; /* of a thread that waits in the kernel; else, or if /proc is closed, 0 */
+    uintptr_t futex;  /* the one that it waits on, or 0 */
+};
+
+struct thread_status procfs_status(pid_t tid);
+
+/* How long the thread has waited for a CPU, not counting a wait under way. 0 if unknown. */
+int64_t procfs_queued_ns(pid_t tid);

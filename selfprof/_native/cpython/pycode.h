@@ -1,0 +1,22 @@
+/* The identity of code objects. Signal context, except where noted.
+ *
+ * A code object may be freed, and its address reused, before anyone else looks at a sample. So a
+ * frame carries a key that no other code shares, and the first sample to meet a key sends what
+ * the key stands for through the ring, while the object is alive. */
+#pragma once
+
+#include "base/memory.h"
+
+/* Not signal context; needs the GIL. */
+void pycode_prepare(void);
+
+/* The key of the code at `address`, whose header is `code`; 0 if it is not what it seems.
+ * `proven` says that the object is alive. If the ring is full, the key stays undescribed. */
+uint64_t pycode_key(struct memory *, uintptr_t address, const void *code, uintptr_t globals,
+                    bool proven);
+
+/* Whether stacks should leave this code out. */
+bool pycode_is_hidden(uintptr_t address);
+
+/* Not signal context. Have every code described again when it is next met. */
+void pycode_forget_all(void);

@@ -1,0 +1,36 @@
+/* Reads one thread's Python stack. Signal context. */
+#pragma once
+
+#include "base/memory.h"
+#include "base/records.h"
+
+#define NO_MARKER UINTPTR_MAX
+
+struct python_frame {
+    uint64_t key;         /* of the code; 0 for a frame that should not be shown */
+    uint32_t instruction; /* index, or NO_INSTRUCTION */
+    uintptr_t marker;     /* an address in the C frame of the eval call that runs it */
+
+    /* For pyframes.c alone. */
+    uintptr_t address, code, globals, instruction_address;
+    int32_t bytecode_copy;
+    bool on_data_stack, opens_chunk;
+};
+
+struct python_stack {
+    size_t count;
+    size_t cut_at; /* frames are missing before this index; SIZE_MAX if none are */
+    bool partial;  /* the interpreter was mid-change: frames may be missing at the leaf */
+    struct python_frame frames[MAX_PYTHON_FRAMES]; /* leaf first */
+
+    /* Room for copies of the interpreter's structures, which the handler's stack has not. */
+    _Alignas(16) char buffers[2][512];
+    struct python_frame roots[PYTHON_ROOT_FRAMES];
+};
+
+/* `state` is the thread's PyThreadState, or 0. */
+void pyframes_read(struct python_stack *, struct memory *, uintptr_t state);
+
+/* The innermost function of a thread that may be running, which `memory` must copy from. The
+ * frame is of kind SP_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */
+struct frame pyframes_glimpse(struct python_stack *, struct memory *, uintptr_t state);

@@ -1,0 +1,221 @@
+#include "sampling/threads.h"
+
+#include <dirent.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "sampling/clock.h"
+#include "sampling/handler.h"
+#include "sampling/own_threads.h"
+#include "sampling/perf.h"
+#include "cpython/pystate.h"
+
+#define TASKS "/proc/self/task"
+
+enum {
+    MAX_MAIN_STACK = 8 << 20
+};
+
+pthread_mutex_t threads_lock = PTHREAD_MUTEX_INITIALIZER;
+
+/* Apart from the rest, so that the handler's search is short. */
+static pid_t tids[MAX_THREADS];
+static pthread_t handles[MAX_THREADS]; /* of the threads that entered themselves; else 0 */
+
+static struct thread table[MAX_THREADS];
+static size_t end, live;
+static bool armed;
+static pid_t owner; /* the process that the table describes */
+
+struct thread *threads_find(pid_t tid) {
+    for (size_t slot = 0, limit = threads_end(); slot < limit; slot++)
+        if (__atomic_load_n(&tids[slot], __ATOMIC_ACQUIRE) == tid)
+            return &table[slot];
+    return NULL;
+}
+
+struct thread *threads_current(void) {
+    pthread_t self = pthread_self(); /* unlike the tid, it takes no system call */
+    for (size_t slot = 0, limit = threads_end(); slot < limit; slot++)
+        if (__atomic_load_n(&handles[slot], __ATOMIC_ACQUIRE) == self)
+            return &table[slot];
+    return threads_find((pid_t)syscall(SYS_gettid));
+}
+
+size_t threads_end(void) {
+    return __atomic_load_n(&end, __ATOMIC_ACQUIRE);
+}
+
+struct thread *threads_at(size_t slot) {
+    return __atomic_load_n(&tids[slot], __ATOMIC_ACQUIRE) ? &table[slot] : NULL;
+}
+
+static size_t threads_slot(const struct thread *thread) {
+    return (size_t)(thread - table);
+}
+
+static struct thread *enter(pid_t tid) {
+    static uint64_t serial;
+    struct thread *thread = threads_find(tid);
+    if (thread)
+        return thread;
+    thread = threads_find(0);
+    if (!thread && end == MAX_THREADS)
+        return NULL;
+    size_t slot = thread ? threads_slot(thread) : end;
+    table[slot] = (struct thread){
+        .tid = tid,
+        .serial = ++serial,
+        .entered_ns = clock_ns(CLOCK_MONOTONIC),
+        .entered_cpu_ns = clock_ns(thread_clock(tid, CLOCK_EXACT)),
+        .timer = -1,
+        .perf_fd = -1,
+        .random = hash_mix((uint64_t)clock_ns(CLOCK_MONOTONIC), (uint64_t)tid),
+    };
+    __atomic_store_n(&tids[slot], tid, __ATOMIC_RELEASE);
+    if (slot == end)
+        __atomic_store_n(&end, end + 1, __ATOMIC_RELEASE);
+    live++;
+    owner = getpid();
+    if (armed)
+        clock_arm(&table[slot]);
+    return &table[slot];
+}
+
+static void retire(struct thread *thread) {
+    __atomic_store_n(&handles[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&tids[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
+    clock_disarm(thread);
+    live--;
+}
+
+static void leave(void *unused) {
+    (void)unused;
+    if (getpid() != owner)
+        return; /* a child that was made without the fork handlers */
+    pthread_mutex_lock(&threads_lock);
+    struct thread *thread = threads_find((pid_t)syscall(SYS_gettid));
+    if (thread)
+        retire(thread);
+    pthread_mutex_unlock(&threads_lock);
+}
+
+/* For the main thread, pthread_getattr_np would read all of /proc/self/maps. */
+static void find_own_stack(pid_t tid, uintptr_t *low, uintptr_t *high) {
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0), top = getauxval(AT_RANDOM);
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_STACK, &limit);
+    size_t size = limit.rlim_cur < MAX_MAIN_STACK ? limit.rlim_cur : MAX_MAIN_STACK;
+    pthread_attr_t attributes;
+    void *base;
+    if (tid == getpid() && top - here < size) {
+        *low = top - size;
+        *high = top;
+    } else if (pthread_getattr_np(pthread_self(), &attributes) == 0) {
+        if (pthread_attr_getstack(&attributes, &base, &size) == 0) {
+            *low = (uintptr_t)base;
+            *high = *low + size;
+        }
+        pthread_attr_destroy(&attributes);
+    }
+}
+
+void sp_thread_begin(bool unblock) {
+    static pthread_key_t exit_key;
+    static bool has_key;
+    pid_t tid = (pid_t)syscall(SYS_gettid);
+    if (helpers_own(tid))
+        return;
+    uintptr_t low = 0, high = 0;
+    find_own_stack(tid, &low, &high);
+    pthread_mutex_lock(&threads_lock);
+    has_key = has_key || pthread_key_create(&exit_key, leave) == 0;
+    struct thread *thread = enter(tid);
+    if (thread && has_key && pthread_setspecific(exit_key, thread) == 0) {
+        thread->python_state = pystate_current();
+        thread->stack_low = low;
+        __atomic_store_n(&thread->stack_high, high, __ATOMIC_RELEASE);
+        __atomic_store_n(&handles[threads_slot(thread)], pthread_self(), __ATOMIC_RELEASE);
+    }
+    if (unblock && armed) {
+        sigset_t ours = sampling_signals();
+        pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
+    }
+    pthread_mutex_unlock(&threads_lock);
+}
+
+static bool is_alive(pid_t tid) {
+    return clock_ns(thread_clock(tid, CLOCK_EXACT)) >= 0;
+}
+
+static void enter_found(uintptr_t state, pid_t tid) {
+    (void)state;
+    if (tid <= 0 || threads_find(tid) || helpers_own(tid))
+        return;
+    pthread_mutex_lock(&threads_lock);
+    if (is_alive(tid))
+        enter(tid);
+    pthread_mutex_unlock(&threads_lock);
+}
+
+static bool count_is_as_expected(void) {
+    struct stat tasks; /* a directory has two links, and one for each subdirectory */
+    return stat(TASKS, &tasks) != 0 ||
+           tasks.st_nlink - 2 == __atomic_load_n(&live, __ATOMIC_RELAXED) + helpers_count();
+}
+
+bool threads_scan(bool thorough) {
+    bool changed = !count_is_as_expected();
+    if (!thorough && !changed)
+        return false;
+    pthread_mutex_lock(&threads_lock);
+    for (size_t slot = 0; slot < end; slot++)
+        if (tids[slot] && !is_alive(tids[slot]))
+            retire(&table[slot]);
+    pthread_mutex_unlock(&threads_lock);
+
+    DIR *tasks = opendir(TASKS);
+    if (!tasks) {
+        pystate_each(enter_found);
+        return changed;
+    }
+    for (const struct dirent *entry; (entry = readdir(tasks));)
+        enter_found(0, (pid_t)atoi(entry->d_name));
+    closedir(tasks);
+    return changed;
+}
+
+static void set_armed(bool value, void (*change)(struct thread *)) {
+    pthread_mutex_lock(&threads_lock);
+    armed = value;
+    for (size_t slot = 0; slot < end; slot++)
+        if (tids[slot])
+            change(&table[slot]);
+    pthread_mutex_unlock(&threads_lock);
+}
+
+void threads_arm(void) {
+    set_armed(true, clock_arm);
+}
+
+void threads_disarm(void) {
+    set_armed(false, clock_disarm);
+}
+
+void threads_after_fork(void) {
+    for (size_t slot = 0; slot < end; slot++) {
+        if (tids[slot]) {
+            table[slot].perf_ring = NULL; /* a child does not inherit the mapping */
+            perf_close(&table[slot]);
+        }
+        tids[slot] = 0;
+        handles[slot] = 0;
+    }
+    end = live = 0;
+    armed = false;
+}

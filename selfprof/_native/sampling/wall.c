@@ -1,0 +1,278 @@
+#include "sampling/wall.h"
+
+#include <stdlib.h>
+
+#include "store/codes.h"
+#include "store/aggregate.h"
+#include "base/procfs.h"
+#include "cpython/pystate.h"
+#include "sampling/stack.h"
+#include "sampling/threads.h"
+
+enum {
+    COST_SHARE = 25,    /* reading stacks may take one part in this many of the time */
+    IDLE_AFTER = 8,     /* looks that found the clock standing still */
+    IDLE_PER_LOOK = 64, /* beyond this many, idle threads take turns */
+};
+
+#define MAX_BUDGET (20 * MILLISECOND)
+#define MIN_PAUSE MILLISECOND
+#define MAX_PAUSE (100 * MILLISECOND)
+#define IDLE_REPORT (4 * SECOND) /* when many threads are idle, their waits go out this seldom */
+
+struct account {
+    uint64_t serial; /* of the thread; 0 while there is none */
+    pid_t tid;
+    int64_t time_ns, cpu_ns, queued_ns; /* at the last look */
+    int64_t owed_ns, owed_queued_ns;    /* the second is part of the first */
+    unsigned still_looks;
+
+    struct sample_record *wait; /* where it was last seen waiting, with the time not yet reported */
+    bool stands;                /* the thread has not run since */
+    uint64_t code_generation;
+
+    int64_t next_search_ns, search_pause_ns; /* for its Python state */
+};
+
+static struct account accounts[MAX_THREADS];
+static struct stack *stack;
+static int64_t budget_ns, budget_time_ns, look_time_ns;
+static bool searched;     /* during this look */
+static size_t idle_count; /* at the last look */
+
+static void report(struct sample_record *wait) {
+    if (!wait || wait->wall_ns <= 0)
+        return;
+    digest_ring(); /* it holds the descriptions of the wait's code */
+    digest_sample(wait);
+    wait->wall_ns = 0;
+    wait->count = 0;
+}
+
+static void credit(struct account *account, int64_t ns) {
+    account->wait->wall_ns += ns;
+    account->wait->time_ns = account->time_ns;
+    account->owed_ns -= ns;
+}
+
+static void report_as(struct account *account, enum sp_state state, int64_t ns) {
+    struct sample_record *wait = account->wait, seen = *wait;
+    wait->state = state;
+    wait->count = wait->holder_tid = 0;
+    wait->holder.key = 0;
+    wait->wall_ns = 0;
+    credit(account, ns);
+    report(wait);
+    *wait = seen;
+}
+
+/* What is still owed was spent in waits too short to be seen, or at the end of the last one. */
+static void settle_account(struct account *account) {
+    if (account->owed_ns > 0 && account->wait) {
+        int64_t queued = account->owed_queued_ns;
+        report_as(account, SP_RUNNABLE, queued < account->owed_ns ? queued : account->owed_ns);
+        credit(account, account->owed_ns);
+    } else if (account->owed_ns > 0) {
+        struct {
+            struct sample_record header;
+            struct frame frame;
+        } unseen = {
+            {.time_ns = account->time_ns,
+             .wall_ns = account->owed_ns,
+             .tid = (uint32_t)account->tid,
+             .state = 2 * account->owed_queued_ns > account->owed_ns ? SP_RUNNABLE : SP_BLOCKED,
+             .frame_count = 1},
+            marker_frame(SP_UNSAMPLED)};
+        digest_sample(&unseen.header);
+    }
+    account->owed_ns = account->owed_queued_ns = 0;
+}
+
+static void open_account(struct account *account, const struct thread *thread) {
+    free(account->wait);
+    *account = (struct account){0};
+    if (!thread)
+        return;
+    account->serial = thread->serial;
+    account->tid = thread->tid;
+    account->time_ns = clock_ns(CLOCK_MONOTONIC);
+    account->cpu_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
+    account->queued_ns = procfs_queued_ns(thread->tid);
+    /* A thread that began since the last look has been waiting for some of the time since. */
+    if (look_time_ns) {
+        account->time_ns = thread->entered_ns;
+        account->cpu_ns = thread->entered_cpu_ns;
+    }
+}
+
+static void note_python_state(uintptr_t state, pid_t tid) {
+    struct thread *thread = threads_find(tid);
+    if (thread)
+        thread->python_state = state;
+}
+
+/* Searching reads every thread's state, and many threads never have one: so try ever less often. */
+static uintptr_t python_state_of(struct account *account, struct thread *thread) {
+    if (thread->python_state && pystate_tid(thread->python_state) == thread->tid)
+        return thread->python_state;
+    thread->python_state = 0;
+    if (!searched && account->time_ns >= account->next_search_ns) {
+        searched = true;
+        pystate_each(note_python_state);
+        account->search_pause_ns += account->search_pause_ns < SECOND ? 20 * MILLISECOND : 0;
+        account->next_search_ns = account->time_ns + account->search_pause_ns;
+    }
+    return thread->python_state;
+}
+
+/* The stack of a thread that is off the CPU, or NULL if it ran meanwhile. */
+static struct sample_record *read_wait(struct account *account, struct thread *thread) {
+    struct thread_status status = procfs_status(thread->tid);
+    clockid_t clock = thread_clock(thread->tid, CLOCK_EXACT);
+    if (clock_ns(clock) != account->cpu_ns)
+        return NULL;
+    bool pinned = status.sp >= thread->stack_low && status.sp < thread->stack_high;
+    memory_begin(&stack->memory, status.sp, pinned ? thread->stack_high : status.sp, true);
+    stack->memory.syscalls_left += 16 * MAX_PYTHON_FRAMES;
+    stack->native_count = 0;
+    if (config.native && status.pc)
+        stack->native_count = unwind_from_syscall(
+            (struct unwind_scratch *)stack->unwind_scratch, &stack->memory, status.pc, status.sp,
+            stack->native, MAX_NATIVE_FRAMES, &stack->native_stop);
+    stack_complete(stack, python_state_of(account, thread));
+    struct sample_record *wait =
+        clock_ns(clock) == account->cpu_ns ? malloc(stack_record_size(stack, 0)) : NULL;
+    if (!wait)
+        return NULL;
+    *wait = (struct sample_record){
+        .tid = (uint32_t)thread->tid,
+        .count = 1,
+        .state = status.runnable                ? SP_RUNNABLE
+                 : pystate_is_gil(status.futex) ? SP_GIL
+                                                : SP_BLOCKED,
+    };
+    stack_write(stack, 0, wait);
+    uintptr_t holder = wait->state == SP_GIL ? pystate_gil_holder() : 0;
+    if (holder && holder != thread->python_state) {
+        memory_begin(&stack->memory, 0, 0, true);
+        wait->holder_tid = (uint32_t)pystate_tid(holder);
+        wait->holder = pyframes_glimpse(&stack->python, &stack->memory, holder);
+    }
+    return wait;
+}
+
+static void find_wait(struct account *account, struct thread *thread) {
+    struct sample_record *wait = read_wait(account, thread);
+    if (!wait)
+        return;
+    report(account->wait);
+    free(account->wait);
+    account->wait = wait;
+    account->code_generation = codes_generation();
+    account->stands = wait->state == SP_BLOCKED;
+
+    /* Our own wake-up pushes threads aside, so a runnable one gets only what the kernel counted. */
+    int64_t queued_ns = procfs_queued_ns(thread->tid);
+    account->owed_queued_ns += queued_ns - account->queued_ns;
+    account->queued_ns = queued_ns;
+    int64_t owed = account->owed_ns > 0 ? account->owed_ns : 0;
+    int64_t queued = account->owed_queued_ns < owed ? account->owed_queued_ns : owed;
+    account->owed_queued_ns = 0;
+    if (wait->state == SP_RUNNABLE) {
+        credit(account, queued_ns > 0 ? queued : owed);
+    } else {
+        report_as(account, SP_RUNNABLE, queued);
+        credit(account, owed - queued);
+    }
+}
+
+static void look_at_thread(struct account *account, struct thread *thread, bool at_any_cost) {
+    int64_t cpu_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    if (cpu_ns < 0)
+        return;
+    account->owed_ns += now - account->time_ns - (cpu_ns - account->cpu_ns);
+    account->stands &= cpu_ns == account->cpu_ns && account->code_generation == codes_generation();
+    account->still_looks = account->stands ? account->still_looks + 1 : 0;
+    account->time_ns = now;
+    account->cpu_ns = cpu_ns;
+    if (account->stands) {
+        credit(account, account->owed_ns);
+    } else if (budget_ns > 0 || at_any_cost) {
+        int64_t began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+        find_wait(account, thread);
+        budget_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID) - began;
+    }
+}
+
+static void look_at_slot(size_t slot, bool settle) {
+    struct account *account = &accounts[slot];
+    pthread_mutex_lock(&threads_lock);
+    struct thread *thread = threads_at(slot);
+    if (account->serial != (thread ? thread->serial : 0)) {
+        settle_account(account);
+        report(account->wait);
+        open_account(account, thread);
+    }
+    if (thread)
+        look_at_thread(account, thread, settle && (account->stands || !account->wait));
+    pthread_mutex_unlock(&threads_lock);
+}
+
+static void begin_look(void) {
+    look_time_ns = clock_ns(CLOCK_MONOTONIC);
+    budget_ns += (look_time_ns - budget_time_ns) / COST_SHARE;
+    budget_ns = budget_ns < MAX_BUDGET ? budget_ns : MAX_BUDGET;
+    budget_time_ns = look_time_ns;
+    searched = false;
+}
+
+int64_t wall_look(void) {
+    static uint64_t looks;
+    size_t end = threads_end(), turns = 1 + idle_count / IDLE_PER_LOOK;
+    uint64_t random = hash_mix(hash_mix(0, ++looks), 0);
+    bool any_active = false;
+    begin_look();
+    idle_count = 0;
+    for (size_t i = 0; stack && i < end; i++) {
+        size_t slot =
+            (i + random % end) % end; /* no thread is always last in line for the budget */
+        bool is_idle = accounts[slot].still_looks >= IDLE_AFTER;
+        idle_count += is_idle;
+        any_active |= !is_idle && accounts[slot].serial;
+        if (!is_idle || (slot + looks) % turns == 0)
+            look_at_slot(slot, false);
+    }
+    int64_t pause = config.period < MIN_PAUSE ? MIN_PAUSE : config.period;
+    pause *= turns > 1 && !any_active ? 2 : 1;
+    pause = pause < MAX_PAUSE ? pause : MAX_PAUSE;
+    return pause - pause / 4 +
+           (int64_t)(random >> 32) % (pause / 2); /* out of step with any loop */
+}
+
+void wall_report(bool settle) {
+    begin_look();
+    for (size_t slot = 0; stack && slot < threads_end(); slot++) {
+        if (settle) {
+            look_at_slot(slot, true);
+            settle_account(&accounts[slot]);
+        }
+        struct sample_record *wait = accounts[slot].wait;
+        bool can_wait = idle_count > IDLE_PER_LOOK && accounts[slot].still_looks >= IDLE_AFTER;
+        if (wait && (settle || !can_wait || wait->wall_ns > IDLE_REPORT))
+            report(wait);
+    }
+}
+
+void wall_begin(void) {
+    if (!stack)
+        stack = stack_allocate(1);
+    look_time_ns = 0;
+    pthread_mutex_lock(&threads_lock);
+    for (size_t slot = 0; slot < MAX_THREADS; slot++)
+        if (slot < threads_end() || accounts[slot].serial)
+            open_account(&accounts[slot], threads_at(slot));
+    pthread_mutex_unlock(&threads_lock);
+    budget_ns = MAX_BUDGET;
+    begin_look();
+}
