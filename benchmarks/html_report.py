@@ -16,8 +16,8 @@ from pathlib import Path
 
 from playwright.sync_api import Browser, sync_playwright
 
-from selfprof._formats import html
-from selfprof._model.profile import CPU, SAMPLES, Frame, Location, ProfileData, Sample
+from selfprof._model.profile import CPU, SAMPLES, Frame, IndexedSample, Location, ProfileData
+from selfprof._reports import html
 
 STACKS = 100_000
 FUNCTIONS = 20_000
@@ -55,7 +55,7 @@ def profile(shared: bool) -> ProfileData:
         stacks.append((*chance.choices(range(FUNCTIONS), k=DEPTH - len(callers)), *callers))
     assert len(set(stacks)) == STACKS
     samples = [
-        Sample(stack, (("endpoint", f"GET /{n % 20}"),), (1, 10**7), 10**18 + n * 10**7)
+        IndexedSample(stack, (("endpoint", f"GET /{n % 20}"),), (1, 10**7), 10**18 + n * 10**7)
         for n, stack in enumerate(stacks)
     ]
     return ProfileData((SAMPLES, CPU), locations, samples, period=10**7, start_ns=10**18)

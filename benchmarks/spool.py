@@ -17,8 +17,8 @@ from pathlib import Path
 
 from selfprof import _formats
 from selfprof._formats import spool
-from selfprof._model.options import Options
 from selfprof._model.recording import Code, PythonFrame, RawSample, Recording, Window, pack_stack
+from selfprof._support.options import Options
 from selfprof._symbols.symbolizer import Symbolizer
 
 DEPTH = 100

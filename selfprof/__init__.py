@@ -1,11 +1,11 @@
 """A sampling profiler that a Python program runs on itself."""
 
-from selfprof._model.errors import Error, FormatError, OptionError, UnsupportedError
+from selfprof._analysis.loading import load, merge, read_samples
+from selfprof._analysis.profile import Profile, Sample
 from selfprof._model.profile import Frame
 from selfprof._profiler.api import profile, snapshot, start, stats, stop
-from selfprof._profiler.loading import load, merge, read_samples
-from selfprof._profiler.profile import Profile, Sample
 from selfprof._record.labels import labels
+from selfprof._support.errors import Error, FormatError, OptionError, UnsupportedError
 
 __all__ = [
     "Error",

@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from selfprof._model.errors import Error
+from selfprof._support.errors import Error
 
 _COMMANDS = {
     "run": "run a script or module and profile it",
@@ -70,7 +70,7 @@ def _discard_output() -> None:
 
 
 def _fail(message: str) -> int:
-    from selfprof._formats.reporting.words import printable
+    from selfprof._reports.words import printable
 
     print(f"selfprof: {printable(message)}", file=sys.stderr)
     return _ERROR_STATUS

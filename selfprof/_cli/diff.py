@@ -5,11 +5,11 @@ import sys
 
 from selfprof._cli import inputs, outputs
 from selfprof._cli.progress import Progress
-from selfprof._formats import diff, html, svg, text
 from selfprof._formats.files import write_atomically
-from selfprof._formats.reporting.comparison import compare
-from selfprof._formats.reporting.terminal import UNLIMITED, Page, Span
-from selfprof._model.errors import OptionError
+from selfprof._reports import diff, html, svg, text
+from selfprof._reports.comparison import compare
+from selfprof._reports.terminal import UNLIMITED, Page, Span
+from selfprof._support.errors import OptionError
 
 _SUFFIXES = (".html", ".svg", ".txt")
 _REGRESSION_STATUS = 1

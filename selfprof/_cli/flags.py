@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
-from selfprof._model.errors import OptionError
-from selfprof._model.options import DEFINITIONS, Options
+from selfprof._support.errors import OptionError
+from selfprof._support.options import DEFINITIONS, Options
 
 _PREFIX = "option_"
 _METAVARS = {

@@ -5,14 +5,14 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from selfprof._analysis.loading import load
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._cli.progress import Progress
-from selfprof._formats.reporting.view import showing, shown_samples, shown_type, total_of, unparked
-from selfprof._formats.reporting.words import amount, listed, percent
-from selfprof._model import markers, operations
-from selfprof._model.errors import OptionError
+from selfprof._model import label_keys, operations
 from selfprof._model.profile import ProfileData
-from selfprof._profiler.loading import load
+from selfprof._reports.view import showing, shown_samples, shown_type, total_of, unparked
+from selfprof._reports.words import amount, listed, percent
+from selfprof._support.errors import OptionError
 
 _MAX_NAMES_SHOWN = 10
 
@@ -33,7 +33,7 @@ def add_filter_flags(parser: argparse.ArgumentParser) -> None:
         type=_label,
         help="keep samples with this label; repeat a key to allow several values",
     )
-    for key in markers.THREAD, markers.ENDPOINT:
+    for key in label_keys.THREAD, label_keys.ENDPOINT:
         group.add_argument(
             f"--{key}",
             metavar="NAME",
@@ -150,7 +150,7 @@ def _listed(names: set[str]) -> str:
 
 
 def with_parked_if_wanted(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
-    by_label = any(key == markers.PARKED for key, _ in arguments.wanted_labels or ())
+    by_label = any(key == label_keys.PARKED for key, _ in arguments.wanted_labels or ())
     return unparked(data) if arguments.parked or by_label else data
 
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from selfprof import _formats
-from selfprof._model.errors import OptionError
+from selfprof._support.errors import OptionError
 
 
 def add_output_flags(parser: argparse.ArgumentParser, suffixes: Sequence[str]) -> None:

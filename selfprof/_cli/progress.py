@@ -5,8 +5,8 @@ import threading
 import time
 from typing import Self
 
-from selfprof._formats.reporting import terminal
-from selfprof._formats.reporting.words import printable, shorten
+from selfprof._reports import terminal
+from selfprof._reports.words import printable, shorten
 
 _QUIET_SECONDS = 0.5
 _REDRAW_SECONDS = 0.2

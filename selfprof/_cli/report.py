@@ -6,13 +6,13 @@ import sys
 from selfprof import _formats
 from selfprof._cli import inputs, outputs
 from selfprof._cli.progress import Progress
-from selfprof._formats import html, text
 from selfprof._formats.files import write_atomically
-from selfprof._formats.reporting.terminal import UNLIMITED, Page
-from selfprof._formats.reporting.words import printable
 from selfprof._model import operations
-from selfprof._model.options import SPOOL
 from selfprof._model.profile import ProfileData
+from selfprof._reports import html, text
+from selfprof._reports.terminal import UNLIMITED, Page
+from selfprof._reports.words import printable
+from selfprof._support.options import SPOOL
 
 _SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != SPOOL]
 _WITH_TIMES = (".html", ".speedscope.json", ".firefox.json")

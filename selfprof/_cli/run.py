@@ -11,10 +11,10 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from selfprof._cli.flags import add_option_flags, given_options
-from selfprof._model.errors import Error
-from selfprof._model.options import environment_name, resolve
 from selfprof._model.profile import ProfileData
 from selfprof._profiler import launch
+from selfprof._support.errors import Error
+from selfprof._support.options import environment_name, resolve
 
 _ON_BY_DEFAULT = ("dwarf", "children")
 
@@ -129,7 +129,7 @@ def _run(program: Callable[[], None]) -> int:
 
 
 def _show(data: ProfileData, written: str | None) -> None:
-    from selfprof._formats import text
+    from selfprof._reports import text
 
     stream = sys.__stderr__
     if stream is not None and not stream.closed:

@@ -10,7 +10,7 @@ import tty
 from types import FrameType
 from typing import Any, Self
 
-from selfprof._formats.reporting import terminal
+from selfprof._reports import terminal
 
 _ENTER = "\x1b[?1049h\x1b[?25l"  # the alternate screen, without a cursor
 _LEAVE = "\x1b[?25h\x1b[?1049l"

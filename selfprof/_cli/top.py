@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from selfprof._cli import inputs
 from selfprof._cli.flags import given_options
-from selfprof._formats import spool, text
-from selfprof._formats.reporting import terminal
-from selfprof._formats.reporting.terminal import Page, Span
-from selfprof._formats.reporting.view import view_of
+from selfprof._formats import spool
 from selfprof._model import operations
-from selfprof._model.errors import FormatError
-from selfprof._model.options import resolve
 from selfprof._model.profile import ProfileData
+from selfprof._reports import terminal, text
+from selfprof._reports.terminal import Page, Span
+from selfprof._reports.view import view_of
+from selfprof._support.errors import FormatError
+from selfprof._support.options import resolve
 from selfprof._symbols.symbolizer import Symbolizer
 
 _POLL_SECONDS = 0.2

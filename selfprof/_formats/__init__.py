@@ -2,19 +2,19 @@
 
 import os
 
-from selfprof._model.errors import OptionError
-from selfprof._model.options import SPOOL
 from selfprof._model.profile import ProfileData
+from selfprof._support.errors import OptionError
+from selfprof._support.options import SPOOL
 
 _ENCODERS = {
-    ".pb.gz": "pprof.writer",
-    ".pprof": "pprof.writer",
-    ".html": "html",
-    ".svg": "svg",
-    ".folded": "folded",
-    ".speedscope.json": "speedscope",
-    ".firefox.json": "firefox",
-    ".txt": "text",
+    ".pb.gz": "_formats.pprof.writer",
+    ".pprof": "_formats.pprof.writer",
+    ".html": "_reports.html",
+    ".svg": "_reports.svg",
+    ".folded": "_formats.folded",
+    ".speedscope.json": "_formats.speedscope",
+    ".firefox.json": "_formats.firefox",
+    ".txt": "_reports.text",
 }
 SUFFIXES = (*_ENCODERS, SPOOL)
 
@@ -37,6 +37,6 @@ def encode(data: ProfileData, suffix: str) -> bytes:
             "a .spool is written while sampling, as the output of start() or profile(); "
             f"a finished profile can be written as {', '.join(_ENCODERS)}"
         )
-    module = __import__(f"{__name__}.{_ENCODERS[suffix]}", fromlist=["_"])
+    module = __import__(f"selfprof.{_ENCODERS[suffix]}", fromlist=["_"])
     content: bytes = module.encode(data)
     return content

@@ -11,8 +11,8 @@ from typing import Any, BinaryIO
 from selfprof._formats import folded
 from selfprof._formats.pprof import reader as pprof
 from selfprof._formats.spool.layout import MAGIC as SPOOL_MAGIC
-from selfprof._model.errors import FormatError
 from selfprof._model.profile import ProfileData
+from selfprof._support.errors import FormatError
 
 MAX_BYTES = 256 << 20  # uncompressed
 MAX_EXPANSION = 250  # real profiles expand 3 to 50 times

@@ -3,7 +3,7 @@
 import os
 import stat
 
-from selfprof._model.errors import Error
+from selfprof._support.errors import Error
 
 
 def write_atomically(path: str, content: bytes) -> None:

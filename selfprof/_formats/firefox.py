@@ -9,9 +9,9 @@ from itertools import accumulate, chain
 from typing import Any
 
 from selfprof._formats.tracks import Track, is_timed, tracks
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import CPU, Frame, Kind, ProfileData
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.pacing import breathe
 
 _PROCESSED_VERSION = 60
 _GECKO_VERSION = 33

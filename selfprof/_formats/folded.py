@@ -5,10 +5,10 @@ import io
 import re
 from collections import Counter
 
-from selfprof._model.errors import FormatError
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.pacing import breathe
-from selfprof._model.profile import SAMPLES, Frame, Location, ProfileData, Sample
+from selfprof._model.profile import SAMPLES, Frame, IndexedSample, Location, ProfileData
+from selfprof._support.errors import FormatError
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.pacing import breathe
 
 MAX_LINES = 4_000_000
 
@@ -89,7 +89,7 @@ def decode(content: bytes) -> ProfileData:
     return ProfileData(
         value_types=(SAMPLES,),
         locations=[Location((_frame(name),)) for name in names],
-        samples=[Sample(stack, (), (count,)) for stack, count in totals.items()],
+        samples=[IndexedSample(stack, (), (count,)) for stack, count in totals.items()],
         period_type=SAMPLES,
         period=1,
         notices=(_TWO_NUMBERS,) if doubled else (),

@@ -5,9 +5,9 @@ from itertools import chain, groupby
 from operator import attrgetter
 
 from selfprof._formats.tracks import tracks
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import ProfileData
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.pacing import breathe
 
 _UNITS = ("nanoseconds", "microseconds", "milliseconds", "seconds", "bytes")
 

@@ -3,16 +3,16 @@
 from operator import attrgetter
 from typing import NamedTuple
 
-from selfprof._model import markers
-from selfprof._model.memo import Memo
-from selfprof._model.profile import ProfileData, Sample
-from selfprof._model.recording import Labels
+from selfprof._model import label_keys
+from selfprof._model.profile import IndexedSample, ProfileData
+from selfprof._support.memo import Memo
+from selfprof._support.text import Labels
 
 
 class Track(NamedTuple):
     pid: str  # "" if unknown, or if processes are added up
     thread: str
-    samples: list[Sample]
+    samples: list[IndexedSample]
 
 
 def is_timed(data: ProfileData) -> bool:
@@ -26,12 +26,12 @@ def tracks(data: ProfileData) -> list[Track]:
     in different processes share a track.
     """
     timed = is_timed(data)
-    found: dict[tuple[str, str], list[Sample]] = {}
+    found: dict[tuple[str, str], list[IndexedSample]] = {}
 
-    def track_of(labels: Labels) -> list[Sample]:
+    def track_of(labels: Labels) -> list[IndexedSample]:
         values = dict(labels)
-        pid = str(values.get(markers.PID, "")) if timed else ""
-        return found.setdefault((pid, str(values.get(markers.THREAD, "process"))), [])
+        pid = str(values.get(label_keys.PID, "")) if timed else ""
+        return found.setdefault((pid, str(values.get(label_keys.THREAD, "process"))), [])
 
     by_labels = Memo(track_of)
     for sample in data.samples:

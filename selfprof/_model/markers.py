@@ -1,4 +1,4 @@
-"""The names of the frames and labels that selfprof adds to a profile."""
+"""The names of the frames that selfprof adds to a profile."""
 
 # Each of these is a whole stack. With them, a profile adds up to the process's CPU time.
 LOST = "[lost]"  # sampled, but there was no room to keep it
@@ -11,14 +11,3 @@ NATIVE_GAP = "[native gap]"  # native unwinding stopped here; the Python callers
 PARTIAL = "[partial]"  # the interpreter was between two consistent states
 NO_PYTHON = "[no Python frames]"  # the whole stack, when native frames are off or hidden
 AWAITING = "[awaiting]"  # root of a suspended task's stack, in wall mode
-
-# Label keys.
-PID = "pid"
-THREAD = "thread"
-ENDPOINT = "endpoint"
-STATE = "state"  # wall mode: running, runnable, gil or blocked
-GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the GIL
-GIL_HOLDER_THREAD = "gil_holder_thread"
-PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
-
-OTHER = "[other]"  # a label's value, once its key has too many

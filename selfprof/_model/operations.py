@@ -5,19 +5,19 @@ from collections.abc import Callable, Iterable
 from collections.abc import Mapping as AnyMapping
 from operator import add
 
-from selfprof._model.errors import OptionError
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import (
     SAMPLES,
     Frame,
+    IndexedSample,
     Location,
     Mapping,
     ProfileData,
-    Sample,
     ValueType,
 )
-from selfprof._model.recording import Labels
+from selfprof._support.errors import OptionError
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.pacing import breathe
+from selfprof._support.text import Labels
 
 HIDDEN = "[hidden]"  # the whole stack, when every frame of it was hidden
 MAX_NOTICES = 100
@@ -41,10 +41,10 @@ def _add(
     totals[key] = values if known is None else tuple(map(add, known, values))
 
 
-def _samples(totals: _Totals) -> list[Sample]:
+def _samples(totals: _Totals) -> list[IndexedSample]:
     samples = []
     for (stack, labels, time_ns), values in totals.items():
-        samples.append(Sample(stack, labels, values, time_ns))
+        samples.append(IndexedSample(stack, labels, values, time_ns))
         breathe()
     return samples
 
@@ -218,7 +218,9 @@ def rewrite(data: ProfileData, function: Callable[[Frame], Frame | None]) -> Pro
         return kept or (numbers[Location((Frame(HIDDEN, "marker"),))],)
 
     indexes, stacks = Memo(renumber), Memo(restack)
-    samples = [Sample(stacks[it.stack], it.labels, it.values, it.time_ns) for it in data.samples]
+    samples = [
+        IndexedSample(stacks[it.stack], it.labels, it.values, it.time_ns) for it in data.samples
+    ]
     return data._replace(locations=list(numbers), samples=samples)
 
 

@@ -1,7 +1,7 @@
 """A profile as plain symbolized data, shaped like pprof's. Every string encodes as UTF-8."""
 
-from selfprof._model.hints import Literal, NamedTuple
-from selfprof._model.recording import Labels
+from selfprof._support.hints import Literal, NamedTuple
+from selfprof._support.text import Labels
 
 Kind = Literal["python", "native", "kernel", "marker"]
 
@@ -42,7 +42,7 @@ CPU = ValueType("cpu", "nanoseconds")
 WALL = ValueType("wall", "nanoseconds")
 
 
-class Sample(NamedTuple):
+class IndexedSample(NamedTuple):
     stack: tuple[int, ...]  # indexes into ProfileData.locations, leaf first; never empty
     labels: Labels
     values: tuple[int, ...]  # one for each of ProfileData.value_types
@@ -54,7 +54,7 @@ class ProfileData(NamedTuple):
 
     value_types: tuple[ValueType, ...]  # the last is the one to show by default
     locations: list[Location]
-    samples: list[Sample]
+    samples: list[IndexedSample]
     period_type: ValueType = CPU
     period: int = 0
     start_ns: int = 0  # Unix time

@@ -6,10 +6,8 @@ Every string here encodes as UTF-8, except `Module.path`, which is as `os.fsdeco
 from collections.abc import Iterable, Sequence
 from struct import pack
 
-from selfprof._model.hints import Literal, NamedTuple
-
-Labels = tuple[tuple[str, str | int], ...]
-"""Key and value pairs, sorted by key, each key once."""
+from selfprof._support.hints import Literal, NamedTuple
+from selfprof._support.text import Labels
 
 
 class Module(NamedTuple):

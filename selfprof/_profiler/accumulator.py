@@ -2,9 +2,6 @@
 
 from collections.abc import Callable
 
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.options import Options
-from selfprof._model.pacing import breathe, paced
 from selfprof._model.recording import (
     NamedFrame,
     RawFrame,
@@ -14,9 +11,12 @@ from selfprof._model.recording import (
     pack_stack,
     unpack_stack,
 )
-from selfprof._profiler import books
-from selfprof._profiler.tally import Tally
+from selfprof._profiler import balance
+from selfprof._profiler.totals import Tally
 from selfprof._profiler.view import View
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.options import Options
+from selfprof._support.pacing import breathe, paced
 
 MAX_BYTES = 16 << 20
 _BYTES_A_FRAME = 300
@@ -58,8 +58,8 @@ class Accumulator:
         frames, tally = self._combined() if self._earlier.totals else (self._frames, self._tally)
         samples = [_new(RawSample, key + values + (0, 0)) for key, values in tally.entries()]
         recording = Recording(self._window, frames, samples)
-        gap = self._window.total and self._window.total - books.weight_of(recording)
-        return books.balance(recording, self._view.process_labels(), gap)
+        gap = self._window.total and self._window.total - balance.weight_of(recording)
+        return balance.balance(recording, self._view.process_labels(), gap)
 
     def _combined(self) -> tuple[list[RawFrame], Tally]:
         numbers: Memo[RawFrame, int] = numbering()

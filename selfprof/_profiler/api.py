@@ -4,12 +4,12 @@ import os
 from collections.abc import Mapping
 from types import ModuleType
 
-from selfprof._model.errors import Error
-from selfprof._model.hints import TYPE_CHECKING, Any, Literal, Self
-from selfprof._model.options import resolve
+from selfprof._analysis.profile import Profile
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
-from selfprof._profiler.profile import Profile
 from selfprof._record.support import require_extension
+from selfprof._support.errors import Error
+from selfprof._support.hints import TYPE_CHECKING, Any, Literal, Self
+from selfprof._support.options import resolve
 
 if TYPE_CHECKING:
     from selfprof._profiler import lifecycle

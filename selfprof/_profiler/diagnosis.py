@@ -6,10 +6,10 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from selfprof._model.errors import Error
-from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._record.support import require_extension
+from selfprof._support.errors import Error
+from selfprof._support.options import Options
 
 _TRIAL_SECONDS = 0.3
 

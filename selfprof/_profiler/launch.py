@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import CodeType
 
-from selfprof._model.options import Options
 from selfprof._model.profile import ProfileData
 from selfprof._record.support import require_extension
+from selfprof._support.options import Options
 
 
 def begin(

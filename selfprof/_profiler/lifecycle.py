@@ -7,14 +7,15 @@ from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
 
-from selfprof._model.errors import Error, warn_once
-from selfprof._model.hints import NamedTuple
-from selfprof._model.options import Options
+from selfprof._host import multiprocess
 from selfprof._model.profile import ProfileData
-from selfprof._profiler import workers
-from selfprof._profiler.outputs import FileOutput, Output, ProvisionalOutput, anchored
+from selfprof._outputs.output import FileOutput, Output, ProvisionalOutput, anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
+from selfprof._support.errors import Error
+from selfprof._support.hints import NamedTuple
+from selfprof._support.options import Options
+from selfprof._support.warnings import warn_once
 
 # Roles of which a process has at most one, and which a forked child carries on.
 STARTED, LAUNCHED = "start()", "selfprof run"
@@ -44,14 +45,14 @@ def begin(
                 "selfprof is already started: call stop() first, or use profile(), "
                 "which may overlap"
             )
-        session = Session(options, is_child=is_child or workers.is_importing_main())
+        session = Session(options, is_child=is_child or multiprocess.is_importing_main())
         if options.children:
             import multiprocessing.process  # noqa: F401 (now, or it would show in the profile)
         session.begin()
         _entries[key] = _Entry(session, at_exit)
         _hook()
         if key in (STARTED, LAUNCHED):
-            workers.follow(key, session, _begin_in_child)
+            multiprocess.follow(key, session, _begin_in_child)
         return session
 
 
@@ -68,7 +69,7 @@ def end(key: object) -> ProfileData | None:
         entry = _entries.pop(key, None)
         if entry is None:
             return None
-        workers.unfollow(key)
+        multiprocess.unfollow(key)
     return entry.session.end()
 
 
@@ -86,7 +87,7 @@ def _hook() -> None:
         atexit.register(_end_all)
         os.register_at_fork(after_in_child=_after_fork)
         sampler.call_after_c_fork(lambda _: notice_fork())
-    workers.call_at_worker_exit(_end_all, _expect_sudden_end)
+    multiprocess.call_at_worker_exit(_end_all, _expect_sudden_end)
 
 
 def _after_fork() -> None:
@@ -126,7 +127,7 @@ def _expect_sudden_end() -> None:
                 session.output = ProvisionalOutput(anchored(_default_name()))
         if isinstance(session.output, FileOutput):
             session.output.expect_sudden_end()
-    workers.call_before_results(_save)
+    multiprocess.call_before_results(_save)
 
 
 def _save() -> None:

@@ -11,18 +11,18 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from selfprof import _formats
-from selfprof._model.options import Options
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
+from selfprof._support.options import Options
+from selfprof._support.pacing import breathe
 
 # Leaves first, so that our thread can give up the GIL between them: no import lock is held then.
-_SYMBOLS = "cache elf files table library hiding native source volatile symbolizer"
+_SYMBOLS = "cache elf files table library hiding native source perf_map symbolizer"
 _USUAL = (
     *("enum", "re", "typing", "array", "zlib", "selfprof._formats.files"),
     *(f"selfprof._symbols.{it}" for it in _SYMBOLS.split()),
 )
 _OCCASIONAL = (
-    "binascii fnmatch logging lzma selfprof._formats.text selfprof._model.operations "
+    "binascii fnmatch logging lzma selfprof._reports.text selfprof._model.operations "
     "selfprof._symbols.demangle.cxx selfprof._symbols.demangle.cython "
     "selfprof._symbols.demangle.rust"
 )

@@ -6,15 +6,15 @@ from _thread import RLock
 from collections.abc import Callable
 from time import monotonic
 
-from selfprof._model.errors import Error
-from selfprof._model.hints import TYPE_CHECKING, Any
-from selfprof._model.options import Options
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._model.recording import Recording
+from selfprof._outputs.output import anchored, make_output
 from selfprof._profiler import preload
 from selfprof._profiler.accumulator import MAX_BYTES, Accumulator
-from selfprof._profiler.outputs import anchored, make_output
 from selfprof._record import sampler
+from selfprof._support.errors import Error
+from selfprof._support.hints import TYPE_CHECKING, Any
+from selfprof._support.options import Options
 
 if TYPE_CHECKING:
     from selfprof._symbols.symbolizer import Symbolizer

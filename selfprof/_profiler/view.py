@@ -2,10 +2,11 @@
 
 import os
 
-from selfprof._model import markers
-from selfprof._model.options import Options
-from selfprof._model.pacing import paced
-from selfprof._model.recording import Labels, RawSample, Recording
+from selfprof._model import label_keys
+from selfprof._model.recording import RawSample, Recording
+from selfprof._support.options import Options
+from selfprof._support.pacing import paced
+from selfprof._support.text import Labels
 
 MAX_KEYS = 64
 MAX_VALUES = 1000  # of one key; later ones become [other]
@@ -31,7 +32,7 @@ class View:
             if weight or wall:
                 labels = given
                 if weight and wall:
-                    labels, wall_ns = (*labels, (markers.STATE, "running")), weight
+                    labels, wall_ns = (*labels, (label_keys.STATE, "running")), weight
                 labels = known(labels) or self._relabel(labels)
                 if labels is not given:
                     sample = _new(RawSample, (stack, labels, count, weight, wall_ns, time_ns, span))
@@ -40,8 +41,8 @@ class View:
 
     def process_labels(self) -> Labels:
         """For CPU time that belongs to no known thread."""
-        state = ((markers.STATE, "running"),) if self._wall else ()
-        return self._relabel(((markers.PID, os.getpid()), *state))
+        state = ((label_keys.STATE, "running"),) if self._wall else ()
+        return self._relabel(((label_keys.PID, os.getpid()), *state))
 
     def _relabel(self, labels: Labels) -> Labels:
         pairs = []
@@ -51,7 +52,7 @@ class View:
             values = self._values.setdefault(key, {})
             if len(values) < MAX_VALUES:
                 values.setdefault(value, value)
-            pairs.append((key, values.get(value, markers.OTHER)))
+            pairs.append((key, values.get(value, label_keys.OTHER)))
         if len(self._known) >= _MAX_REMEMBERED:
             self._known.clear()
         result = tuple(sorted(pairs))

@@ -5,10 +5,7 @@ import sys
 import time
 from resource import RUSAGE_SELF, getrusage
 
-from selfprof._model import markers
-from selfprof._model.errors import warn_once
-from selfprof._model.hints import NamedTuple
-from selfprof._model.options import valid_text
+from selfprof._model import label_keys
 from selfprof._model.recording import RawSample, Recording, Window, pack_stack
 from selfprof._native._core import lib
 from selfprof._record import spans, threads
@@ -16,6 +13,9 @@ from selfprof._record.decode import Decoder
 from selfprof._record.plan import Plan
 from selfprof._record.samples import BLOCKED, Labeller
 from selfprof._record.tasks import TaskWatcher, blind_spots
+from selfprof._support.hints import NamedTuple
+from selfprof._support.text import valid_text
+from selfprof._support.warnings import warn_once
 
 _OWN_THREADS = "selfprof"
 
@@ -56,10 +56,10 @@ class Collector:
         for stack, (wait, wall_ns) in zip(stacks, waits.items(), strict=True):
             pairs, span = labeller.label(wait.labels, wait.tid, BLOCKED)
             samples.append(RawSample(pack_stack(stack), pairs, 1, 0, wall_ns, end_ns, span))
-        pid = (markers.PID, os.getpid())
+        pid = (label_keys.PID, os.getpid())
         for marker, weight, pairs in (
             (lib.SP_LOST, now.lost - last.lost, (pid,)),
-            (lib.SP_SELFPROF, now.own - last.own, (pid, (markers.THREAD, _OWN_THREADS))),
+            (lib.SP_SELFPROF, now.own - last.own, (pid, (label_keys.THREAD, _OWN_THREADS))),
         ):
             if weight > 0:
                 samples.append(RawSample(pack_stack([marker]), pairs, 0, weight, 0, end_ns))

@@ -6,8 +6,6 @@ from collections.abc import Iterator, Sequence
 from struct import Struct
 
 from selfprof._model import markers
-from selfprof._model.hints import Any
-from selfprof._model.pacing import breathe
 from selfprof._model.recording import (
     Code,
     Module,
@@ -18,6 +16,8 @@ from selfprof._model.recording import (
     Role,
 )
 from selfprof._native._core import ffi, lib
+from selfprof._support.hints import Any
+from selfprof._support.pacing import breathe
 
 Row = tuple[int, int, int, int, int, int, int, int, int, int, int]
 """The fields of a struct sp_sample."""

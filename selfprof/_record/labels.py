@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from io import BytesIO
 
-from selfprof._model.errors import OptionError
-from selfprof._model.hints import Any, TypeVar
-from selfprof._model.options import MAX_LABELS, label_pairs
+from selfprof._support.errors import OptionError
+from selfprof._support.hints import Any, TypeVar
+from selfprof._support.text import MAX_LABELS, label_pairs
 
 SPAN_BYTES = 8
 NO_LABELS = bytes(SPAN_BYTES)

@@ -6,10 +6,11 @@ import time
 from _signal import SIGURG  # type: ignore[import-not-found]  # `signal` is slow to import
 from collections.abc import Sequence
 
-from selfprof._model.errors import Error, UnsupportedError, warn_once
-from selfprof._model.hints import Any, NamedTuple
-from selfprof._model.options import EVENTS, SPOOL, Options
 from selfprof._native._core import ffi, lib
+from selfprof._support.errors import Error, UnsupportedError
+from selfprof._support.hints import Any, NamedTuple
+from selfprof._support.options import EVENTS, SPOOL, Options
+from selfprof._support.warnings import warn_once
 
 _CLOCK_MONOTONIC_COARSE = 6
 

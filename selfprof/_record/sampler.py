@@ -11,17 +11,19 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from types import CodeType
 
-from selfprof._model.errors import Error, UnsupportedError, warn_once
-from selfprof._model.hints import Any, Protocol
-from selfprof._model.options import Options
-from selfprof._model.pacing import pace_this_thread
+from selfprof._host import signals
 from selfprof._model.recording import Recording
 from selfprof._native._core import ffi, lib
-from selfprof._record import labels, selftest, takeover, threads
+from selfprof._record import labels, selftest, threads
 from selfprof._record.collector import Collector
 from selfprof._record.decode import Decoder
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
+from selfprof._support.errors import Error, UnsupportedError
+from selfprof._support.hints import Any, Protocol
+from selfprof._support.options import Options
+from selfprof._support.pacing import pace_this_thread
+from selfprof._support.warnings import warn_once
 
 _DRAIN_SECONDS = 1.0
 _BREATH_NS = 100_000
@@ -141,7 +143,7 @@ class Sampler:
                 os.register_at_fork(
                     before=lib.sp_helpers_pause, after_in_parent=lib.sp_helpers_resume
                 )
-                takeover.watch(lambda signal, install: current().hand_over(signal, install))
+                signals.watch(lambda signal, install: current().hand_over(signal, install))
                 _tested = True
             threads.watch()
 

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from functools import lru_cache
 
-from selfprof._model import markers
-from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
-from selfprof._model.pacing import breathe
-from selfprof._model.recording import Labels, PythonFrame, RawFrame, RawSample, unpack_stack
+from selfprof._model import label_keys
+from selfprof._model.recording import PythonFrame, RawFrame, RawSample, unpack_stack
 from selfprof._record import labels, spans, threads
 from selfprof._record.decode import Row
 from selfprof._record.labels import SPAN_BYTES
+from selfprof._support.pacing import breathe
+from selfprof._support.text import MAX_LABEL_VALUE_BYTES, Labels, valid_text
 
 _STATES = ("running", "runnable", "gil", "blocked")
 RUNNING, BLOCKED = _STATES.index("running"), _STATES.index("blocked")
@@ -85,21 +85,21 @@ class Labeller:
         holder_tid: int,
         parked: bool,
     ) -> Labels:
-        pairs: dict[str, str | int] = {markers.PID: self._pid}
+        pairs: dict[str, str | int] = {label_keys.PID: self._pid}
         if tid:
-            pairs[markers.THREAD] = self._name(tid)
+            pairs[label_keys.THREAD] = self._name(tid)
         pairs.update(of_span)
         if blocks:
             pairs.update(labels.decode(blocks))
         if state != RUNNING:  # only subscribers in wall mode label the running ones
-            pairs[markers.STATE] = _STATES[state]
+            pairs[label_keys.STATE] = _STATES[state]
         if parked:
-            pairs[markers.PARKED] = "yes"
+            pairs[label_keys.PARKED] = "yes"
         if holder_tid:
-            pairs[markers.GIL_HOLDER_THREAD] = self._name(holder_tid)
+            pairs[label_keys.GIL_HOLDER_THREAD] = self._name(holder_tid)
         if isinstance(frame := self._frames[holder], PythonFrame):
             name = f"{frame.code.module}.{frame.code.qualname}"
-            pairs[markers.GIL_HOLDER] = valid_text(name, MAX_LABEL_VALUE_BYTES)
+            pairs[label_keys.GIL_HOLDER] = valid_text(name, MAX_LABEL_VALUE_BYTES)
         return _shared(tuple(sorted(pairs.items())))
 
     def _name(self, tid: int) -> str:

@@ -3,11 +3,11 @@
 import sys
 from contextvars import Context
 
-from selfprof._model.errors import UnsupportedError
 from selfprof._model.recording import PythonFrame, unpack_stack
 from selfprof._native._core import lib
 from selfprof._record import labels
 from selfprof._record.decode import Decoder
+from selfprof._support.errors import UnsupportedError
 
 _Place = tuple[str, str, int]
 

@@ -5,8 +5,8 @@ A sample carries only the span's id. The collector looks the labels up a moment 
 
 from itertools import count
 
-from selfprof._model.recording import Labels
 from selfprof._record.labels import SPAN_BYTES
+from selfprof._support.text import Labels
 
 _MAX_SPANS = 200_000  # beyond this, as when the collector is starved, new ones have no labels
 

@@ -1,9 +1,9 @@
 """What `selfprof.stats()` reports."""
 
-from selfprof._model.hints import Any
 from selfprof._model.recording import Recording
 from selfprof._native._core import lib
 from selfprof._record.plan import Plan
+from selfprof._support.hints import Any
 
 _UNWIND_STOPS = ("root", "depth", "no_module", "no_info", "bad_info", "bad_read", "no_progress")
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from selfprof._model.errors import UnsupportedError
+from selfprof._support.errors import UnsupportedError
 
 _CORE = "selfprof._native._core"
 

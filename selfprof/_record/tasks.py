@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterator
 from contextvars import Context
 
-from selfprof._model.hints import Any, NamedTuple
-from selfprof._model.options import valid_text
 from selfprof._model.recording import Code, PythonFrame
 from selfprof._native._core import lib
 from selfprof._record import labels, threads
 from selfprof._record.decode import stem_of
+from selfprof._support.hints import Any, NamedTuple
+from selfprof._support.text import valid_text
 
 _TASKS_A_LOOK = 64  # of more, a random choice stands for all
 _MAX_DEPTH = 200

@@ -7,10 +7,10 @@ from _weakref import ref
 from collections.abc import Callable
 from contextvars import copy_context
 
-from selfprof._model.hints import Any
-from selfprof._model.options import MAX_LABEL_VALUE_BYTES, valid_text
 from selfprof._native._core import lib
 from selfprof._record import labels
+from selfprof._support.hints import Any
+from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 _MAX_REMEMBERED = 50_000
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from importlib import import_module
 from typing import Any
 
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
 from selfprof._symbols.elf import ElfFile, Section
 
 _PIECE_BYTES = 1 << 16

@@ -12,7 +12,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, Self
 
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
 
 SHT_SYMTAB, SHT_DYNSYM = 2, 11
 _SHT_NOTE, _SHT_NOBITS = 7, 8

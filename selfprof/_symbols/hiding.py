@@ -1,7 +1,7 @@
 """Decides which native frames a profile shows. A hidden frame's time goes to its caller."""
 
-from selfprof._model.options import Options
 from selfprof._model.recording import Module, Role
+from selfprof._support.options import Options
 from selfprof._symbols.plumbing import is_plumbing
 
 _C_LIBRARY = ("libc.so", "libc-2.", "libpthread", "ld-linux", "ld-2.", "ld-musl", "libc.musl")

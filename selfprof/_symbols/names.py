@@ -1,7 +1,7 @@
 """Turns a symbol into the name of a frame."""
 
-from selfprof._model.options import valid_text
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
+from selfprof._support.text import valid_text
 
 MAX_NAME_BYTES = 1024
 _MAX_MANGLED_CHARACTERS = 8192

@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable, Iterator
 
-from selfprof._model.options import Options, valid_text
 from selfprof._model.profile import Frame, Location, Mapping
 from selfprof._model.recording import Module, NativeFrame, Window
+from selfprof._support.options import Options
+from selfprof._support.text import valid_text
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.files import ModuleFiles, Search
 from selfprof._symbols.hiding import Visibility

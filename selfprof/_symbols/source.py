@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from time import thread_time
 from typing import TYPE_CHECKING, Any
 
-from selfprof._model.pacing import breathe
-from selfprof._model.profile import Location, Mapping, Sample
+from selfprof._model.profile import IndexedSample, Location, Mapping
+from selfprof._support.pacing import breathe
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.elf import ElfFile
 from selfprof._symbols.hiding import is_cython_wrapper
@@ -30,7 +30,7 @@ _MAX_FAILURES = 100
 
 
 def _hottest_first(
-    modules: Iterable[ModuleNames], locations: list[Location], samples: list[Sample]
+    modules: Iterable[ModuleNames], locations: list[Location], samples: list[IndexedSample]
 ) -> Iterator[tuple[ModuleNames, list[int]]]:
     """Modules and the indexes of their locations, by the samples that end in or just below them."""
     heat: Counter[int] = Counter()
@@ -71,7 +71,7 @@ class SourceLines:
         self,
         modules: Iterable[ModuleNames],
         locations: list[Location],
-        samples: list[Sample],
+        samples: list[IndexedSample],
         duration_ns: int,
     ) -> list[str]:
         """Replace locations by fuller ones. Returns notices."""

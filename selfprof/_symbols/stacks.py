@@ -4,9 +4,9 @@ from collections.abc import Callable
 from itertools import pairwise
 
 from selfprof._model import markers
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import Frame, Location
 from selfprof._model.recording import NativeFrame, RawFrame, unpack_stack
+from selfprof._support.pacing import breathe
 from selfprof._symbols.hiding import is_cython_wrapper
 
 # Location 0 stands for a stack of which nothing is left. No frame maps to it, so 0 can also

@@ -3,16 +3,14 @@
 from collections.abc import Callable
 
 from selfprof._model import markers
-from selfprof._model.options import Options, valid_text
-from selfprof._model.pacing import breathe
 from selfprof._model.profile import (
     CPU,
     SAMPLES,
     WALL,
     Frame,
+    IndexedSample,
     Location,
     ProfileData,
-    Sample,
     ValueType,
 )
 from selfprof._model.recording import (
@@ -22,12 +20,15 @@ from selfprof._model.recording import (
     RawFrame,
     Recording,
 )
+from selfprof._support.options import Options
+from selfprof._support.pacing import breathe
+from selfprof._support.text import valid_text
 from selfprof._symbols.hiding import is_trampoline
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
+from selfprof._symbols.perf_map import VolatileNames
 from selfprof._symbols.source import SourceLines
 from selfprof._symbols.stacks import StackMap, marker_location
-from selfprof._symbols.volatile import VolatileNames
 
 ANONYMOUS_CODE = "[anonymous code]"
 UNNAMED_KERNEL = "[kernel]"
@@ -68,7 +69,7 @@ class Symbolizer:
         self._last_map: dict[int, StackMap] = {}  # by the id of its frames; a user takes it out
 
     def symbolize(self, recording: Recording) -> ProfileData:
-        """One Sample for each RawSample, in order."""
+        """One IndexedSample for each RawSample, in order."""
         window = recording.window
         native = NativePass(self._native, window)
         stack_map = self._last_map.pop(id(recording.frames), None) or StackMap(recording.frames)
@@ -81,7 +82,7 @@ class Symbolizer:
             breathe()
             stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
             values = (count, weight, wall_ns) if wall else (count, weight)
-            samples.append(_new(Sample, (stack, labels, share(values, values), time_ns)))
+            samples.append(_new(IndexedSample, (stack, labels, share(values, values), time_ns)))
         del stack_map.locate  # it refers to us, and a host may never collect cycles
         locations, notices = stack_map.locations.copy(), list(native.notices())
         if self._options.dwarf:

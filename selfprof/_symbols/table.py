@@ -8,7 +8,7 @@ from itertools import accumulate, compress
 from operator import add
 from typing import NamedTuple
 
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
 from selfprof._symbols.elf import ElfFile, FileIdentity, Section, c_string
 
 MAX_SYMBOLS = 2_000_000

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
 from typing import Any
 
-from selfprof._profiler.web import endpoint as _endpoint
-from selfprof._profiler.web.request import ROUTE_KEY
-from selfprof._profiler.web.service import service_for
+from selfprof._web import endpoint as _endpoint
+from selfprof._web.request import ROUTE_KEY
+from selfprof._web.service import service_for
 
 __all__ = ["ProfilerMiddleware"]
 

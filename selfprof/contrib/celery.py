@@ -5,7 +5,7 @@ from typing import Any
 
 from celery import signals
 
-from selfprof._profiler.web.service import service_for
+from selfprof._web.service import service_for
 
 __all__ = ["install"]
 

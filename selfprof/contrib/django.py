@@ -7,9 +7,9 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_asy
 from django.conf import settings
 from django.http import HttpResponse
 
-from selfprof._profiler.web import endpoint as _endpoint
-from selfprof._profiler.web.request import AsyncBody, Body, Request
-from selfprof._profiler.web.service import service_for
+from selfprof._web import endpoint as _endpoint
+from selfprof._web.request import AsyncBody, Body, Request
+from selfprof._web.service import service_for
 
 __all__ = ["ProfilerMiddleware"]
 

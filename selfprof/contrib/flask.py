@@ -4,8 +4,8 @@ from typing import Any
 
 from flask import Flask, got_request_exception, request
 
-from selfprof._profiler.web.request import ROUTE_KEY
-from selfprof._profiler.web.service import service_for
+from selfprof._web.request import ROUTE_KEY
+from selfprof._web.service import service_for
 from selfprof.contrib.wsgi import ProfilerMiddleware
 
 __all__ = ["Profiler"]

@@ -9,10 +9,10 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 from weakref import WeakSet
 
-from selfprof._model.errors import Error, OptionError
-from selfprof._model.options import resolve
-from selfprof._profiler.web import endpoint as _endpoint
-from selfprof._profiler.web.service import Service
+from selfprof._support.errors import Error, OptionError
+from selfprof._support.options import resolve
+from selfprof._web import endpoint as _endpoint
+from selfprof._web.service import Service
 
 __all__ = ["Server", "serve"]
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from selfprof._profiler.web import endpoint as _endpoint
-from selfprof._profiler.web.request import ROUTE_KEY, Body
-from selfprof._profiler.web.service import service_for
+from selfprof._web import endpoint as _endpoint
+from selfprof._web.request import ROUTE_KEY, Body
+from selfprof._web.service import service_for
 
 __all__ = ["ProfilerMiddleware"]
 

@@ -42,7 +42,7 @@ def test_flags_options_and_stats_keys_remain(present):
 
 def test_defaults_remain(tmp_path):
     source = """
-    from selfprof._model.options import resolve
+    from selfprof._support.options import resolve
     print(json.dumps(resolve({}, web=True)._asdict()))
     """
     defaults = json.loads((RELEASE / "defaults.json").read_text())

@@ -2,8 +2,17 @@
 
 from collections import Counter
 
+from selfprof._analysis.profile import Profile
 from selfprof._formats import spool
-from selfprof._model.profile import CPU, SAMPLES, Frame, Location, Mapping, ProfileData, Sample
+from selfprof._model.profile import (
+    CPU,
+    SAMPLES,
+    Frame,
+    IndexedSample,
+    Location,
+    Mapping,
+    ProfileData,
+)
 from selfprof._model.recording import (
     Code,
     Module,
@@ -16,7 +25,6 @@ from selfprof._model.recording import (
     pack_stack,
     unpack_stack,
 )
-from selfprof._profiler.profile import Profile
 
 MS = 1_000_000
 SECOND = 1000 * MS
@@ -53,7 +61,7 @@ def profile_of(*rows, **header):
         locations = [python(it) if isinstance(it, str) else it for it in reversed(stack)]
         indexes = tuple(numbers.setdefault(it, len(numbers)) for it in locations)
         pairs = tuple(sorted(labels[0].items())) if labels else ()
-        samples.append(Sample(indexes, pairs, (count, count * PERIOD)))
+        samples.append(IndexedSample(indexes, pairs, (count, count * PERIOD)))
     header = {"period": PERIOD, "start_ns": START, "duration_ns": 2 * SECOND, **header}
     return Profile(ProfileData((SAMPLES, CPU), list(numbers), samples, **header))
 
@@ -79,7 +87,7 @@ SERVICE_COUNTS = {
 
 
 def counts(profile):
-    """Sample counts by folded stack."""
+    """IndexedSample counts by folded stack."""
     found = Counter()
     for sample in profile.samples():
         found[";".join(frame.name for frame in reversed(sample.frames))] += sample.count

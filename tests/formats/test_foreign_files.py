@@ -16,7 +16,7 @@ from support import package, run, tool
 from selfprof import Error, load
 from selfprof._formats import detect, encode
 from selfprof._formats.pprof import reader, schema
-from selfprof._model.errors import FormatError
+from selfprof._support.errors import FormatError
 
 ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 FOLDED = "main;naïve parse 7\nmain;pack 3\n"

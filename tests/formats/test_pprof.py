@@ -10,8 +10,8 @@ from support import go_pprof, run, run_python, tool
 
 from selfprof import Error, Frame, Profile, load, merge
 from selfprof._formats import encode
-from selfprof._model import pacing
-from selfprof._model.profile import CPU, SAMPLES, Location, Mapping, ProfileData, Sample
+from selfprof._model.profile import CPU, SAMPLES, IndexedSample, Location, Mapping, ProfileData
+from selfprof._support import pacing
 
 
 def pprof_says(profile, directory, *flags):
@@ -198,7 +198,7 @@ EDGES = [0, 1, 127, 128, 16_383, 16_384, 1 << 35, (1 << 63) - 1, -1, -(1 << 63)]
 def test_numbers_of_every_length_are_read_back_by_protobuf(tmp_path, number):
     frame = Frame("f" * 200, "native", "f.c", number, number, "/lib/f.so")
     place = Location((frame,) * 30, number % (1 << 64), Mapping("/lib/f.so", "ab", 1, 1 << 63, 3))
-    sample = Sample((0,) * 9000, (("n", number),), (1, number))
+    sample = IndexedSample((0,) * 9000, (("n", number),), (1, number))
     data = ProfileData((SAMPLES, CPU), [place], [sample], period=number, start_ns=number)
     Profile(data).write(tmp_path / "x.pb.gz")
     again = load(tmp_path / "x.pb.gz")._data
@@ -209,7 +209,7 @@ def test_numbers_of_every_length_are_read_back_by_protobuf(tmp_path, number):
 def test_a_value_beyond_64_bits_is_refused(number):
     data = service()._data
     with pytest.raises(Error, match="does not fit in a pprof file"):
-        encode(data._replace(samples=[Sample((0,), (), (1, number))]), ".pb.gz")
+        encode(data._replace(samples=[IndexedSample((0,), (), (1, number))]), ".pb.gz")
 
 
 @pytest.mark.parametrize("implementation", ["", "python"])

@@ -11,8 +11,8 @@ from support import package
 from selfprof import load, read_samples
 from selfprof._formats import encode, spool
 from selfprof._formats.spool import layout
-from selfprof._model.errors import FormatError
 from selfprof._model.recording import RawSample, Recording, pack_stack
+from selfprof._support.errors import FormatError
 
 
 @pytest.fixture

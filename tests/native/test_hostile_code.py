@@ -4,8 +4,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from scenarios.torture.run import build as build_torture
 from support import chance_error, names, run, run_program, seconds_in, shared_library, tool
-from torture.run import build as build_torture
 
 import selfprof
 

@@ -36,7 +36,12 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
     core = Path(run(sys.executable, "-P", "-c", where, env=env).stdout.strip())
     assert core.is_relative_to(tmp_path)
     assert b"__asan_report" in core.read_bytes()
-    torture = [sys.executable, TESTS / "torture" / "run.py", "--samples=16000", "--round=8000"]
+    torture = [
+        sys.executable,
+        TESTS / "scenarios/torture" / "run.py",
+        "--samples=16000",
+        "--round=8000",
+    ]
     assert "\npassed" in run(*torture, env=env, timeout=280).stdout
 
 

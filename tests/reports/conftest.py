@@ -4,8 +4,8 @@ import pytest
 from support import package, tool
 
 from selfprof import _cli
-from selfprof._formats import html
-from selfprof._profiler.profile import Profile
+from selfprof._analysis.profile import Profile
+from selfprof._reports import html
 
 
 @pytest.fixture(autouse=True)

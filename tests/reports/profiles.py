@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from selfprof._model.memo import numbering
-from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, Location, ProfileData, Sample
+from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, IndexedSample, Location, ProfileData
 from selfprof._model.recording import Code, PythonFrame, RawSample, Recording, Window, pack_stack
+from selfprof._support.memo import numbering
 
 MS = 1_000_000
 PERIOD = 10 * MS
@@ -54,7 +54,7 @@ def profile(*rows, wall=False, period=PERIOD, **fields):
         cpu_ns = ms * MS if labels.get("state", "running") == "running" else 0
         values = (cpu_ns // period, cpu_ns, ms * MS)[: 2 + wall]
         time_ns = 0 if second is None else START_NS + round(second * 1e9)
-        samples.append(Sample(indexes, tuple(sorted(labels.items())), values, time_ns))
+        samples.append(IndexedSample(indexes, tuple(sorted(labels.items())), values, time_ns))
     header = {"period": period, "start_ns": START_NS, "duration_ns": 2000 * MS, "command": "app.py"}
     types = (SAMPLES, CPU, WALL)[: 2 + wall]
     return ProfileData(types, list(locations), samples, **{**header, **fields})

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from reports.profiles import MS, contended, deep, hostile, profile, row_of
 
-from selfprof._formats.reporting.comparison import compare
 from selfprof._model.profile import SAMPLES, ValueType
+from selfprof._reports.comparison import compare
 
 FILES = ("diff", "old.pb.gz", "new.pb.gz")
 

@@ -6,10 +6,10 @@ import random
 import pytest
 from reports.profiles import HOSTILE, contended, deep, hostile, profile, shop
 
-from selfprof._formats import html
-from selfprof._formats.reporting.comparison import compare
+from selfprof._analysis.profile import Profile
 from selfprof._model.profile import Frame
-from selfprof._profiler.profile import Profile
+from selfprof._reports import html
+from selfprof._reports.comparison import compare
 
 ROW = 18
 

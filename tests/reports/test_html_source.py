@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from reports.profiles import profile, shop
 
-from selfprof._formats import html
-from selfprof._formats.html import source
 from selfprof._model.profile import Frame
+from selfprof._reports import html
+from selfprof._reports.html import source
 
 
 def sampled(path, line=1):

@@ -11,9 +11,9 @@ from reports.profiles import Recorder, contended, deep, profile, row_of, shop
 from reports.terminals import Terminal
 from support import go_pprof, run, tool
 
+from selfprof._analysis.loading import load
+from selfprof._analysis.profile import Profile
 from selfprof._formats import SUFFIXES, spool
-from selfprof._profiler.loading import load
-from selfprof._profiler.profile import Profile
 
 GO_PROGRAM = """
 package main

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 import pytest
 from reports.profiles import HOSTILE, contended, deep, hostile, profile, shop
 
-from selfprof._formats import svg
-from selfprof._formats.reporting.comparison import compare
+from selfprof._reports import svg
+from selfprof._reports.comparison import compare
 
 
 def boxes(content):

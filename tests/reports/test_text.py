@@ -4,8 +4,8 @@ import re
 import pytest
 from reports.profiles import MS, contended, deep, hostile, profile, row_of, shop
 
-from selfprof._formats import text
-from selfprof._formats.reporting.words import amount, columns
+from selfprof._reports import text
+from selfprof._reports.words import amount, columns
 
 
 def report(data, width=200):

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from support import run, shared_library, tool
 
-from selfprof._model.options import resolve
 from selfprof._model.recording import Module, NativeFrame, RawSample, Recording, Window, pack_stack
+from selfprof._support.options import resolve
 from selfprof._symbols.symbolizer import Symbolizer
 
 PROGRAMS = Path(__file__).parent / "programs"

@@ -17,7 +17,7 @@ from symbols.recordings import (
     symbolize,
 )
 
-from selfprof._model.options import resolve
+from selfprof._support.options import resolve
 from selfprof._symbols import source
 from selfprof._symbols.dwarf import reader
 from selfprof._symbols.names import readable_name

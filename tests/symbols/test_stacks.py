@@ -15,10 +15,11 @@ from symbols.recordings import (
     symbolize,
 )
 
-from selfprof._model import markers, pacing
-from selfprof._model.options import Options
+from selfprof._model import markers
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame
 from selfprof._model.recording import Code, NamedFrame, PythonFrame, RawSample, pack_stack
+from selfprof._support import pacing
+from selfprof._support.options import Options
 from selfprof._symbols.hiding import names_library
 from selfprof._symbols.symbolizer import Symbolizer
 

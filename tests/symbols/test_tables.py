@@ -23,8 +23,8 @@ from symbols.recordings import (
     symbolize,
 )
 
-from selfprof._model.options import resolve
 from selfprof._model.recording import Module
+from selfprof._support.options import resolve
 from selfprof._symbols import table
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.symbolizer import Symbolizer
@@ -178,7 +178,7 @@ def test_without_dwarf_nothing_heavy_is_imported(built, tmp_path):
     program = f"""
         import sys
         before = set(sys.modules)
-        from selfprof._model.options import Options
+        from selfprof._support.options import Options
         from selfprof._model.recording import *
         from selfprof._symbols.symbolizer import Symbolizer
 

@@ -13,7 +13,7 @@ from support import chance_error, go_pprof, run_program, seconds_in
 from web.serving import BEARER, ROUTE, TOKEN, gunicorn, running, seconds_by, wait_until
 
 import selfprof
-from selfprof._formats import html
+from selfprof._reports import html
 
 
 def basic(text):
@@ -123,7 +123,7 @@ SERVE = """
 from urllib.error import HTTPError
 from urllib.request import ProxyHandler, Request, build_opener
 from selfprof.contrib.server import serve
-from selfprof._profiler.web import history, servers
+from selfprof._web import history, servers
 
 DIRECTORY = f"tmp/selfprof-history-{os.geteuid()}-{servers.identity()}"
 os.mkdir("tmp")

@@ -8,8 +8,8 @@ SYMBOLS = 100_000
 # Every stretch of work between two pauses is measured on the working thread's own CPU clock.
 PROGRAM = """
 import ctypes, gc, glob
-from selfprof._model import pacing
-from selfprof._profiler.web import endpoint
+from selfprof._support import pacing
+from selfprof._web import endpoint
 from selfprof._symbols.symbolizer import Symbolizer
 from selfprof.contrib import wsgi
 

@@ -4,11 +4,19 @@ import os
 from typing import Any
 
 from selfprof._formats.pprof import schema
-from selfprof._model.errors import FormatError
-from selfprof._model.memo import Memo
-from selfprof._model.pacing import breathe
-from selfprof._model.profile import Frame, Kind, Location, Mapping, ProfileData, Sample, ValueType
-from selfprof._model.recording import Labels
+from selfprof._model.profile import (
+    Frame,
+    IndexedSample,
+    Kind,
+    Location,
+    Mapping,
+    ProfileData,
+    ValueType,
+)
+from selfprof._support.errors import FormatError
+from selfprof._support.memo import Memo
+from selfprof._support.pacing import breathe
+from selfprof._support.text import Labels
 
 MAX_ENTRIES = 4_000_000  # samples, locations, functions and strings together
 
@@ -96,7 +104,7 @@ def _convert(message: Any) -> ProfileData:
             raise FormatError(f"damaged: a sample has {len(values)} values for {len(types)} types")
         stack = tuple(map(indexes.__getitem__, sample.location_id[:])) or (len(locations),)
         labels = labels_of[tuple([(it.key, it.str, it.num) for it in sample.label])]
-        samples.append(Sample(stack, labels, tuple(map(values.__getitem__, order))))
+        samples.append(IndexedSample(stack, labels, tuple(map(values.__getitem__, order))))
         breathe()
     data = ProfileData(
         value_types=tuple(types[column] for column in order),

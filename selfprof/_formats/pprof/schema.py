@@ -7,8 +7,8 @@ of protobuf versions, and would clash with any other copy of profile.proto in th
 from functools import cache
 from typing import Any
 
-from selfprof._model.errors import Error
 from selfprof._model.profile import Kind
+from selfprof._support.errors import Error
 
 # A frame that belongs to no library gets the mapping of its kind.
 KIND_MAPPINGS: dict[Kind, str] = {

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 from operator import itemgetter
 
 from selfprof._formats.pprof import schema
-from selfprof._model.errors import Error
-from selfprof._model.memo import Memo, numbering
-from selfprof._model.pacing import breathe, paced
 from selfprof._model.profile import Location, Mapping, ProfileData, ValueType
-from selfprof._model.recording import Labels
+from selfprof._support.errors import Error
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.pacing import breathe, paced
+from selfprof._support.text import Labels
 
 _SLICE_BYTES = 64 << 10  # takes zlib a few milliseconds, without the GIL
 _GZIP = 16 + zlib.MAX_WBITS

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, cast
 from selfprof._formats.spool import layout
 from selfprof._model.recording import (
     Code,
-    Labels,
     Module,
     NamedFrame,
     NativeFrame,
@@ -18,6 +17,7 @@ from selfprof._model.recording import (
     Window,
     unpack_stack,
 )
+from selfprof._support.text import Labels
 
 _MAX_TABLE_BYTES = 256 << 20  # of frames, and again of stacks and label sets
 _OBJECT_BYTES = 120  # about what Python adds to each

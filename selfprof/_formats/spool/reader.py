@@ -9,8 +9,8 @@ from typing import BinaryIO
 
 from selfprof._formats.spool import layout
 from selfprof._formats.spool.decoder import Block, Decoder
-from selfprof._model.errors import Error, FormatError
 from selfprof._model.recording import RawSample, Recording, Window
+from selfprof._support.errors import Error, FormatError
 
 Progress = Callable[[str], None]
 

@@ -6,9 +6,7 @@ from operator import add
 
 from selfprof._formats.spool.decoder import Block
 from selfprof._formats.spool.reader import Progress, blocks
-from selfprof._model.memo import Memo, numbering
 from selfprof._model.recording import (
-    Labels,
     RawFrame,
     RawSample,
     Recording,
@@ -16,6 +14,8 @@ from selfprof._model.recording import (
     pack_stack,
     unpack_stack,
 )
+from selfprof._support.memo import Memo, numbering
+from selfprof._support.text import Labels
 
 MAX_TIMED_SAMPLES = 250_000
 _MAX_NOTICES = 100

@@ -11,10 +11,8 @@ from collections.abc import Callable, Sequence
 from operator import attrgetter, sub
 
 from selfprof._formats.spool import layout
-from selfprof._model.pacing import breathe
 from selfprof._model.recording import (
     Code,
-    Labels,
     Module,
     NativeFrame,
     PythonFrame,
@@ -23,6 +21,8 @@ from selfprof._model.recording import (
     Recording,
     Window,
 )
+from selfprof._support.pacing import breathe
+from selfprof._support.text import Labels
 
 _MAX_TABLE_BYTES = 4 << 20  # of stacks and label sets, with Python's overhead
 _MAX_ENTRIES = layout.MAX_RECORD_ENTRIES // 2

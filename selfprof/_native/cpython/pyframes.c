@@ -98,27 +98,27 @@ static struct python_frame *place_of(struct python_stack *stack, size_t index) {
 }
 
 /* The frame met last was the first of its eval call. Its callees learn that in gather_frames. */
-static void mark_eval_call(struct walk *walk, uintptr_t marker) {
+static void anchor_eval_call(struct walk *walk, uintptr_t anchor) {
     if (walk->found == 0)
         return;
     struct python_frame *frame = place_of(walk->stack, walk->found - 1);
-    if (frame->marker == 0)
-        frame->marker = marker;
+    if (frame->anchor == 0)
+        frame->anchor = anchor;
     /* The frame may be left out with the middle of the stack, while its callees are kept. */
     struct python_frame *last_leaf = &walk->stack->frames[PYTHON_LEAF_FRAMES - 1];
-    if (walk->found > PYTHON_LEAF_FRAMES && last_leaf->marker == 0)
-        last_leaf->marker = marker;
+    if (walk->found > PYTHON_LEAF_FRAMES && last_leaf->anchor == 0)
+        last_leaf->anchor = anchor;
 }
 
-/* On 3.11 the marker is the eval call's _PyCFrame, and these have a chain of their own. */
+/* On 3.11 the anchor is the eval call's _PyCFrame, and these have a chain of their own. */
 static void follow_cframe(struct walk *walk, const _PyInterpreterFrame *frame) {
 #if !HAS_ENTRY_FRAMES
     if (!is_entry(frame))
         return;
-    uintptr_t marker = walk->cframe, previous = 0, its_frame = 0;
-    mark_eval_call(walk, marker ? marker : NO_MARKER);
-    bool sound = marker && READ_FIELD(walk->memory, _PyCFrame, marker, previous, &previous) &&
-                 previous > marker && previous - marker < MAX_C_STACK_SPAN &&
+    uintptr_t anchor = walk->cframe, previous = 0, its_frame = 0;
+    anchor_eval_call(walk, anchor ? anchor : NO_ANCHOR);
+    bool sound = anchor && READ_FIELD(walk->memory, _PyCFrame, anchor, previous, &previous) &&
+                 previous > anchor && previous - anchor < MAX_C_STACK_SPAN &&
                  READ_FIELD(walk->memory, _PyCFrame, previous, current_frame, &its_frame);
     /* A generator that is thrown into links itself in without a _PyCFrame, but then is current. */
     walk->cframe = sound && its_frame == (uintptr_t)frame->previous ? previous : 0;
@@ -162,7 +162,7 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
         if (!frame)
             return false;
         if (frame_is_entry_frame(frame) && !on_data_stack) {
-            mark_eval_call(walk, address);
+            anchor_eval_call(walk, address);
         } else if (on_data_stack || frame->owner == FRAME_OWNED_BY_GENERATOR) {
             if (on_data_stack && outermost >= chunk.start && outermost <= address)
                 return false; /* callers lie below their callees */
@@ -291,7 +291,7 @@ static void find_leaf_without_links(struct walk *walk, uintptr_t cframe) {
     walk->found = 0;
 }
 
-/* Put the kept frames in one row, and give each the marker of its eval call. */
+/* Put the kept frames in one row, and give each the anchor of its eval call. */
 static void gather_frames(struct walk *walk) {
     struct python_stack *stack = walk->stack;
     stack->count = walk->found < MAX_PYTHON_FRAMES ? walk->found : MAX_PYTHON_FRAMES;
@@ -303,11 +303,11 @@ static void gather_frames(struct walk *walk) {
             stack->count < PYTHON_LEAF_FRAMES ? stack->count : PYTHON_LEAF_FRAMES;
     for (size_t i = PYTHON_LEAF_FRAMES; i < stack->count; i++)
         stack->frames[i] = *place_of(stack, i + left_out);
-    uintptr_t marker = NO_MARKER;
+    uintptr_t anchor = NO_ANCHOR;
     for (size_t i = stack->count; i-- > 0;) {
-        if (stack->frames[i].marker)
-            marker = stack->frames[i].marker;
-        stack->frames[i].marker = marker;
+        if (stack->frames[i].anchor)
+            anchor = stack->frames[i].anchor;
+        stack->frames[i].anchor = anchor;
     }
 }
 

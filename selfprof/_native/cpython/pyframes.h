@@ -4,12 +4,12 @@
 #include "base/memory.h"
 #include "base/records.h"
 
-#define NO_MARKER UINTPTR_MAX
+#define NO_ANCHOR UINTPTR_MAX
 
 struct python_frame {
     uint64_t key;         /* of the code; 0 for a frame that should not be shown */
     uint32_t instruction; /* index, or NO_INSTRUCTION */
-    uintptr_t marker;     /* an address in the C frame of the eval call that runs it */
+    uintptr_t anchor;     /* an address in the C frame of the eval call that runs it */
 
     /* For pyframes.c alone. */
     uintptr_t address, code, globals, instruction_address;

@@ -244,17 +244,17 @@ void pystate_at_exit(void (*function)(void)) {
 
 #if PYTHON_AT_LEAST(14) && !defined(Py_GIL_DISABLED)
 /* The running loop's place in a thread state moves between patch releases, so asyncio is made to
- * store `marker` there for a moment. Returns 0 until that has worked. */
-static size_t running_loop_offset(PyObject *marker) {
+ * store `probe` there for a moment. Returns 0 until that has worked. */
+static size_t running_loop_offset(PyObject *probe) {
     static size_t found;
     PyObject *module = found ? NULL : PyDict_GetItemString(PyImport_GetModuleDict(), "_asyncio");
     PyObject *before = module ? PyObject_CallMethod(module, "_get_running_loop", NULL) : NULL;
     if (before) {
-        Py_DecRef(PyObject_CallMethod(module, "_set_running_loop", "(O)", marker));
+        Py_DecRef(PyObject_CallMethod(module, "_set_running_loop", "(O)", probe));
         PyErr_Clear();
         uintptr_t state = (uintptr_t)PyThreadState_Get(), word;
         for (size_t at = 0; !found && at < sizeof(PyThreadState) + 512; at += sizeof word)
-            if (memory_copy(state + at, &word, sizeof word) && word == (uintptr_t)marker)
+            if (memory_copy(state + at, &word, sizeof word) && word == (uintptr_t)probe)
                 found = at;
         Py_DecRef(PyObject_CallMethod(module, "_set_running_loop", "(O)", before));
         Py_DecRef(before);

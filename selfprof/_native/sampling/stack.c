@@ -56,8 +56,8 @@ struct merged {
     size_t python_count;
 };
 
-/* Each eval call leaves a marker on the C stack, and its Python frames go just before the native
- * frame that holds the marker. */
+/* Each eval call leaves an anchor on the C stack, and its Python frames go just before the native
+ * frame that holds the anchor. */
 static struct merged interleave(struct stack *stack) {
     const struct python_stack *python = &stack->python;
     struct frame *out = stack->frames;
@@ -68,16 +68,16 @@ static struct merged interleave(struct stack *stack) {
     bool mismatched = false; /* as in a greenlet's switch, where the C stack is another's */
     for (size_t i = 0; i < stack->native_count && !mismatched; i++) {
         const struct native_frame *native = &stack->native[i];
-        /* An eval call that is returning, or was stepped over, has its marker a little lower. */
+        /* An eval call that is returning, or was stepped over, has its anchor a little lower. */
         uintptr_t floor = i > 0 ? stack->native[i - 1].sp : native->sp - 4096;
         if (floor > native->sp)
             floor = native->sp; /* the callee ran on another stack */
         bool is_eval = false;
         for (; placed < python->count; placed++) {
-            uintptr_t marker = python->frames[placed].marker;
-            if (marker < floor || marker >= native->cfa)
+            uintptr_t anchor = python->frames[placed].anchor;
+            if (anchor < floor || anchor >= native->cfa)
                 break;
-            is_eval = marker >= native->sp;
+            is_eval = anchor >= native->sp;
             out = add_python(out, python, placed);
         }
         enum sp_role outside = placed == 0 ? SP_LEAF : placed < shown ? SP_BETWEEN : SP_ROOT;

@@ -1,6 +1,6 @@
 """What the demanglers share: a place in a symbol, and limits on their work."""
 
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
 
 MAX_CHARACTERS = 1 << 16
 _MAX_DEPTH = 128

@@ -5,7 +5,7 @@ from array import array
 from bisect import bisect_right
 from typing import Any
 
-from selfprof._model.options import valid_text
+from selfprof._support.text import valid_text
 from selfprof._symbols.dwarf.streams import Clock, leb128
 
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN, _NEGATE_STMT = range(7)

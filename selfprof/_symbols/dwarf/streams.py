@@ -4,7 +4,7 @@ import os
 from tempfile import SpooledTemporaryFile
 from time import thread_time
 
-from selfprof._model.pacing import breathe
+from selfprof._support.pacing import breathe
 from selfprof._symbols.compression import unpack, unpacked_size
 from selfprof._symbols.elf import ElfFile, Section
 

@@ -1,0 +1,1 @@
+"""Finished profiles: the public Profile, and reading, merging and writing them."""

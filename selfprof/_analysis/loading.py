@@ -1,0 +1,236 @@
+"""`load`, `merge` and `read_samples`. Loaded by `import selfprof`, so its imports are lazy."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from selfprof._analysis.profile import (
+    Profile,
+    Sample,
+    labels_argument,
+    path_argument,
+    resolve_samples,
+)
+from selfprof._model import label_keys
+from selfprof._model.profile import ProfileData
+from selfprof._support.errors import Error, FormatError, OptionError
+from selfprof._support.hints import TYPE_CHECKING
+from selfprof._support.options import NativeSymbolizer, Options, resolve
+from selfprof._support.warnings import warn_once
+
+if TYPE_CHECKING:
+    from selfprof._symbols.symbolizer import Symbolizer
+
+_Path = str | os.PathLike[str]
+_Progress = Callable[[str], None]
+
+_DIRECTORY_SUFFIXES = (".pb.gz", ".pb.zst", ".pb", ".pprof", ".spool", ".folded")
+
+
+def load(
+    path: _Path,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    thread: str | Iterable[str] | None = None,
+    labels: Mapping[str, object] | None = None,
+    timed: bool = True,
+    dwarf: bool = True,
+    debug_dirs: Iterable[_Path] | None = None,
+    hide: Iterable[str] | None = None,
+    interpreter_frames: bool | None = None,
+    symbolizer: NativeSymbolizer | None = None,
+    progress: _Progress | None = None,
+) -> Profile:
+    """Read a pprof file, a spool or folded stacks, or merge those in a directory.
+
+    `thread` and `labels` keep the samples that have the given value, or one of a list.
+    `hide` names libraries whose time goes to their callers, as in `start()`. `progress` is called
+    with a line of text now and then. The rest applies to spools:
+
+    - `since` and `until` are seconds from its start or, if negative, from its end.
+    - `timed` keeps the times of samples, which a timeline needs.
+    - `dwarf`, `debug_dirs`, `interpreter_frames` and `symbolizer` are as in `start()`.
+    """
+    from selfprof._model import operations
+
+    name = path_argument(path)
+    _check_seconds(since, until)
+    wanted = _wanted_labels(thread, labels)
+    symbols = _Symbols(dwarf, debug_dirs, hide, interpreter_frames, symbolizer, progress)
+
+    def parts(file: str) -> Iterator[ProfileData]:
+        for data in _read(file, since, until, timed, symbols, progress):
+            yield operations.select(data, labels=wanted)
+
+    if os.path.isdir(name):
+        return Profile(operations.merge(_read_directory(name, parts, progress)))
+    found = list(parts(name))
+    return Profile(found[0] if len(found) == 1 else operations.merge(found))
+
+
+def merge(profiles: Iterable[Profile]) -> Profile:
+    """Add up profiles. Their durations add up too, as in `go tool pprof`."""
+    from selfprof._model import operations
+
+    def data_of(profile: Profile) -> ProfileData:
+        if not isinstance(profile, Profile):
+            raise OptionError(f"merge() takes profiles, not {profile!r:.80}; load() reads a file")
+        return profile._data
+
+    if isinstance(profiles, str) or not isinstance(profiles, Iterable):
+        raise OptionError(f"merge() takes a list of profiles, not {profiles!r:.80}")
+    return Profile(operations.merge(map(data_of, profiles)))
+
+
+def read_samples(
+    path: _Path,
+    *,
+    follow: bool = False,
+    since: float | None = None,
+    until: float | None = None,
+    thread: str | Iterable[str] | None = None,
+    labels: Mapping[str, object] | None = None,
+    dwarf: bool = True,
+    debug_dirs: Iterable[_Path] | None = None,
+    hide: Iterable[str] | None = None,
+    interpreter_frames: bool | None = None,
+    symbolizer: NativeSymbolizer | None = None,
+) -> Iterator[Sample]:
+    """Each sample of a spool, with its time, in bounded memory. Options are as in `load()`.
+
+    With `follow` it waits for more at the end of the file, until the program stops sampling or
+    `until` has passed. Notices go to the `selfprof` logger.
+    """
+    from selfprof._formats import spool
+    from selfprof._model.operations import select
+
+    name = path_argument(path)
+    _check_seconds(since, until)
+    wanted = _wanted_labels(thread, labels)
+    symbols = _Symbols(dwarf, debug_dirs, hide, interpreter_frames, symbolizer, None)
+
+    def samples() -> Iterator[Sample]:
+        for recording in spool.read(name, follow=follow, since=since, until=until, expect_end=True):
+            data = symbols.get().symbolize(recording)
+            for notice in data.notices:
+                warn_once(f"{name}: {notice}", f"{name}: {notice}")
+            yield from resolve_samples(select(data, labels=wanted))
+
+    return samples()
+
+
+class _Symbols:
+    """Checks the options at once, and makes the symbolizer only if a spool needs it."""
+
+    def __init__(
+        self,
+        dwarf: bool,
+        debug_dirs: Iterable[_Path] | None,
+        hide: Iterable[str] | None,
+        interpreter_frames: bool | None,
+        symbolizer: NativeSymbolizer | None,
+        progress: _Progress | None,
+    ) -> None:
+        given = {
+            "dwarf": dwarf,
+            "debug_dirs": debug_dirs,
+            "hide": hide,
+            "interpreter_frames": interpreter_frames,
+            "symbolizer": symbolizer,
+        }
+        # Only these: SELFPROF_NATIVE=0 in the reader's environment must not drop recorded frames.
+        resolved = resolve(given)
+        self._options = Options(**{name: getattr(resolved, name) for name in given})
+        self._progress = progress
+        self._symbolizer: Symbolizer | None = None
+
+    def get(self) -> "Symbolizer":
+        if self._symbolizer is None:
+            from selfprof._symbols.symbolizer import Symbolizer
+
+            self._symbolizer = Symbolizer(self._options, offline=True, progress=self._progress)
+        return self._symbolizer
+
+    def hide_libraries(self, data: ProfileData) -> ProfileData:
+        """For a profile that already has its names."""
+        if not self._options.hide:
+            return data
+        from selfprof._model.operations import rewrite
+        from selfprof._support.memo import Memo
+        from selfprof._symbols.hiding import names_library
+
+        names = self._options.hide
+        hidden = Memo[str, bool](lambda path: any(names_library(name, path) for name in names))
+        return rewrite(
+            data, lambda frame: None if frame.library and hidden[frame.library] else frame
+        )
+
+
+def _read(
+    path: str,
+    since: float | None,
+    until: float | None,
+    timed: bool,
+    symbols: _Symbols,
+    progress: _Progress | None,
+) -> Iterator[ProfileData]:
+    from selfprof._formats import detect, spool
+
+    if spool.is_spool(path):
+        for recording in spool.add_up(path, since, until, timed=timed, progress=progress):
+            yield symbols.get().symbolize(recording)
+        return
+    try:
+        with open(path, "rb") as file:
+            data = detect.read(file)
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from error
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from None
+    if since is not None or until is not None:
+        raise OptionError(f"{path} has no sample times; only a spool can be sliced by time")
+    yield symbols.hide_libraries(data)
+
+
+def _read_directory(
+    directory: str, read: Callable[[str], Iterator[ProfileData]], progress: _Progress | None
+) -> Iterator[ProfileData]:
+    try:
+        names = sorted(os.listdir(directory))
+    except OSError as error:
+        raise Error(f"cannot read {directory}: {error.strerror}") from error
+    paths = [
+        os.path.join(directory, name)
+        for name in names
+        if name.lower().endswith(_DIRECTORY_SUFFIXES) and not name.startswith(".")
+    ]
+    paths = list(filter(os.path.isfile, paths))
+    if not paths:
+        raise FormatError(f"{directory} holds no profiles ({', '.join(_DIRECTORY_SUFFIXES)})")
+    for number, path in enumerate(paths, 1):
+        if progress:
+            progress(f"reading file {number} of {len(paths)}")
+        try:
+            yield from read(path)
+        except Error as error:
+            # A running program deletes its oldest profiles to stay under the size cap.
+            if not isinstance(error.__cause__, FileNotFoundError):
+                raise
+
+
+def _check_seconds(since: float | None, until: float | None) -> None:
+    for name, value in (("since", since), ("until", until)):
+        if value is not None and not (isinstance(value, int | float) and abs(value) < 1e12):
+            raise OptionError(f"{name} must be a number of seconds, not {value!r:.80}")
+    if since is not None and until is not None and (since < 0) == (until < 0) and since >= until:
+        raise OptionError(f"since ({since}) must be before until ({until})")
+
+
+def _wanted_labels(
+    thread: str | Iterable[str] | None, labels: Mapping[str, object] | None
+) -> dict[str, object]:
+    wanted = labels_argument(labels)
+    if thread is not None:
+        several = isinstance(thread, Iterable) and not isinstance(thread, str)
+        wanted[label_keys.THREAD] = list(thread) if several else thread
+    return wanted

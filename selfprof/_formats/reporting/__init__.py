@@ -1,1 +1,0 @@
-"""The arithmetic and wording that the text, SVG, HTML and diff reports share."""

@@ -1,0 +1,11 @@
+"""The keys of the labels that selfprof adds to a profile."""
+
+PID = "pid"
+THREAD = "thread"
+ENDPOINT = "endpoint"
+STATE = "state"  # wall mode: running, runnable, gil or blocked
+GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the GIL
+GIL_HOLDER_THREAD = "gil_holder_thread"
+PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
+
+OTHER = "[other]"  # a label's value, once its key has too many

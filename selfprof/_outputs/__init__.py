@@ -1,0 +1,1 @@
+"""Where a session's samples go: a file, a directory, a spool or Pyroscope."""

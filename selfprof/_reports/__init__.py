@@ -1,0 +1,1 @@
+"""What people read: the terminal report, comparisons, flame graphs and the HTML page."""

@@ -1,0 +1,138 @@
+"""Two profiles side by side, and which of their differences chance could explain."""
+
+from math import sqrt
+from typing import NamedTuple
+
+from selfprof._model.profile import SAMPLES, ProfileData, ValueType
+from selfprof._reports.view import (
+    Cost,
+    Function,
+    Functions,
+    Stack,
+    costs,
+    showing,
+    shown_samples,
+    shown_type,
+)
+from selfprof._reports.words import amount
+from selfprof._support.errors import OptionError
+
+NOISE_SIGMAS = 3
+
+
+class Change(NamedTuple):
+    old: int
+    new: int
+    noise: float  # the largest difference that is put down to chance
+
+    @property
+    def growth(self) -> int:
+        return self.new - self.old
+
+    @property
+    def is_real(self) -> bool:
+        return abs(self.growth) > self.noise
+
+
+class FunctionChange(NamedTuple):
+    function: Function
+    own: Change
+    total: Change
+
+
+class Side(NamedTuple):
+    data: ProfileData  # shows the value that is compared
+    stacks: dict[Stack, int]
+    quantum: float  # the value that one sample stands for
+    scale: float = 1  # `stacks` and `quantum` have been multiplied by this
+
+    @property
+    def total(self) -> int:
+        return sum(self.stacks.values())
+
+
+class Comparison(NamedTuple):
+    value_type: ValueType
+    functions: list[Function]
+    old: Side
+    new: Side
+
+    def change(self, old: int, new: int) -> Change:
+        """Sample counts are taken as Poisson, with the mean that both sides together suggest."""
+        old_quantum, new_quantum = self.old.quantum, self.new.quantum
+        variance = abs(old) * new_quantum + abs(new) * old_quantum
+        return Change(old, new, NOISE_SIGMAS * sqrt(variance))
+
+    def overall(self) -> Change:
+        return self.change(self.old.total, self.new.total)
+
+    def by_function(self) -> list[FunctionChange]:
+        old = {cost.function: cost for cost in costs(self.old.stacks)}
+        new = {cost.function: cost for cost in costs(self.new.stacks)}
+        changes = []
+        for index in old | new:
+            before, after = (side.get(index, Cost(index, 0, 0)) for side in (old, new))
+            own, total = self.change(before.own, after.own), self.change(before.total, after.total)
+            changes.append(FunctionChange(self.functions[index], own, total))
+        return changes
+
+    def describe(self, change: Change) -> str:
+        unit = self.value_type.unit
+        words = f"{amount(change.old, unit)} to {amount(change.new, unit)}"
+        verdict = "" if change.is_real else ", within noise"
+        return f"{words} ({relative(change)}{verdict})"
+
+
+def relative(change: Change) -> str:
+    if not change.old:
+        return "new" if change.new else "0%"
+    return f"{change.growth / abs(change.old):+,.1%}" if change.new else "gone"
+
+
+def compare(old: ProfileData, new: ProfileData, *, normalize: bool = False) -> Comparison:
+    """With `normalize`, the old profile is scaled to the total of the new, so shares compare."""
+    value_type, functions = _common_type(old, new), Functions()
+    before, after = (_side(showing(data, value_type), functions) for data in (old, new))
+    if normalize and before.total > 0 and after.total > 0:
+        scale = after.total / before.total
+        before = Side(before.data, _scaled(before.stacks, scale), before.quantum * scale, scale)
+    return Comparison(value_type, functions.all, before, after)
+
+
+def _scaled(stacks: dict[Stack, int], scale: float) -> dict[Stack, int]:
+    """Rounds the running total, so that many small counts do not all round the same way."""
+    scaled, exact, given = {}, 0, 0
+    for stack, value in stacks.items():
+        exact += value
+        scaled[stack] = round(exact * scale) - given
+        given += scaled[stack]
+    return scaled
+
+
+def _common_type(old: ProfileData, new: ProfileData) -> ValueType:
+    common = [it for it in new.value_types if it in old.value_types]
+    defaults = shown_type(old), shown_type(new)
+    # Counts of unlike events, such as timer ticks and page faults, do not compare.
+    if not common or (common == [SAMPLES] and SAMPLES not in defaults):
+        first, second = ("/".join(it) for it in defaults)
+        raise OptionError(f"cannot compare a profile of {first} with one of {second}")
+    return common[-1]
+
+
+def _side(data: ProfileData, functions: Functions) -> Side:
+    return Side(data, functions.stacks(data.locations, shown_samples(data), -1), _quantum(data))
+
+
+def _quantum(data: ProfileData) -> float:
+    """The period, or more if the clock could not keep that rate."""
+    shown = shown_type(data)
+    quantum: float = data.period if data.period_type.unit == shown.unit else 0
+    if SAMPLES in data.value_types:
+        column = data.value_types.index(SAMPLES)
+        taken = [it.values for it in shown_samples(data) if it.values[column] > 0]
+        if taken:
+            mean = sum(values[-1] for values in taken) / sum(values[column] for values in taken)
+            quantum = max(quantum, mean)
+    if quantum > 0:
+        return quantum
+    return min(filter(None, (abs(sample.values[-1]) for sample in data.samples)), default=1)

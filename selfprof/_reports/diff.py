@@ -1,0 +1,76 @@
+"""What changed between two profiles, as text."""
+
+from selfprof._reports.comparison import Change, Comparison, relative
+from selfprof._reports.summary import comparison_notices, summarize
+from selfprof._reports.terminal import Page, Row, Span, at_most
+from selfprof._reports.view import Function
+from selfprof._reports.words import amount
+
+_WITHIN_NOISE = "~"
+
+
+def add_report(page: Page, comparison: Comparison, limit: int) -> None:
+    """Tables have `limit` rows, or all if that is 0."""
+    for name, side in ("Old", comparison.old), ("New", comparison.new):
+        summary = summarize(side.data)
+        page.flow([Span(f"{name}: {summary.title}", "bold"), *map(Span, summary.facts)])
+    overall = comparison.overall()
+    page.paragraph(
+        f"Total {comparison.value_type.name}: {comparison.describe(overall)}", _style(overall)
+    )
+    for notice in comparison_notices(comparison):
+        page.paragraph(f"Note: {notice}", "warning")
+    changes, unit = comparison.by_function(), comparison.value_type.unit
+    own = [(it.function, it.own) for it in changes if it.own.old or it.own.new]
+    # Nearly every caller changes a little, so this table has room only for real changes.
+    total = [(it.function, it.total) for it in changes if it.total.is_real and it.total != it.own]
+    for kind, found in ("self", own), ("total", total):
+        found.sort(key=lambda it: (not it[1].is_real, -abs(it[1].growth), it[0].name))
+        if rows := [_row(function, change, unit) for function, change in found]:
+            headings = (f"Old {kind}", f"New {kind}", "Change", "%", "", "Function")
+            page.table(headings, at_most(rows, limit, "function"))
+    if any(not change.is_real for _, change in own[: limit or None]):
+        page.line()
+        page.paragraph(f"{_WITHIN_NOISE} marks a change that is within sampling noise.", "dim")
+
+
+def _row(function: Function, change: Change, unit: str) -> Row:
+    figures = (
+        amount(change.old, unit),
+        amount(change.new, unit),
+        "+" * (change.growth > 0) + amount(change.growth, unit),
+        relative(change),
+        "" if change.is_real else _WITHIN_NOISE,
+    )
+    name = Span(function.name, function.origin if change.is_real else "dim")
+    return Row(figures, name, function.place, figure_style=_style(change))
+
+
+def _style(change: Change) -> str:
+    if not change.is_real:
+        return "dim"
+    return "worse" if change.growth > 0 else "better"
+
+
+def regressions(comparison: Comparison, threshold_percent: float) -> list[str]:
+    """In words, whatever grew by more than noise and by more than that share of the old total.
+
+    A new function's total time does not count, or renaming a caller would be a regression.
+    """
+    overall = comparison.overall()
+    allowed = threshold_percent / 100 * abs(overall.old)
+
+    def too_much(change: Change) -> bool:
+        return change.is_real and change.growth > allowed
+
+    found = []
+    for function, own, total in comparison.by_function():
+        if too_much(own):
+            found.append((f"{function.name}, self", own))
+        elif total.old and too_much(total):
+            found.append((f"{function.name}, total", total))
+    # The cause grew as much as its callers, and from less.
+    found.sort(key=lambda it: (it[1].old / it[1].new if it[1].new else 0, it[0]))
+    if too_much(overall):
+        found.insert(0, ("all together", overall))
+    return [f"{name}: {comparison.describe(change)}" for name, change in found]

@@ -1,0 +1,65 @@
+"""The interactive report: one file with its data, style and script, which asks for nothing else.
+
+payload      turns profiles into the tables that the page reads
+source       finds the source lines that samples fell on
+page.html    the empty page; `page.css` styles it
+scripts/     fill it; they are joined in the order of `_SCRIPTS` and share one scope
+"""
+
+import json
+from base64 import b64encode
+from hashlib import sha256
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from selfprof._model.profile import ProfileData
+from selfprof._reports.comparison import Comparison
+from selfprof._reports.html import payload
+
+_SCRIPTS = (
+    *("words", "dom", "profile", "selection", "tree"),
+    *("header", "filters", "timeline", "flame", "functions", "lines", "gil", "main"),
+)
+_EMBEDDED_HEIGHT = 720
+
+
+def encode(data: ProfileData, *, source: bool = True) -> bytes:
+    """With `source`, the page holds the lines of source code around those that were sampled."""
+    return _page(payload.of_profile(data, source)).encode()
+
+
+def encode_comparison(comparison: Comparison, *, source: bool = True) -> bytes:
+    return _page(payload.of_comparison(comparison, source)).encode()
+
+
+def embed(data: ProfileData) -> str:
+    """For a notebook: the page in a frame, where it cannot touch the notebook or other cells."""
+    page = escape(_page(payload.of_profile(data, source=True)))
+    return (
+        f'<iframe title="selfprof" sandbox="allow-scripts" width="100%" height="{_EMBEDDED_HEIGHT}"'
+        f' style="border: 0" srcdoc="{page}"></iframe>'
+    )
+
+
+def _page(content: dict[str, Any]) -> str:
+    style = _asset("page.css")
+    script = "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
+    return Template(_asset("page.html")).substitute(
+        title=escape(content["title"]),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        # Without "<", no text in it can end its element.
+        payload=json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),
+    )
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text("utf-8")
+
+
+def _hash(text: str) -> str:
+    return "sha256-" + b64encode(sha256(text.encode()).digest()).decode()

@@ -1,0 +1,49 @@
+"""Keeps background work from holding the GIL for long.
+
+Long loops call `breathe()`. It does nothing except on the thread that asked for it with
+`pace_this_thread`, so `stop()` and the offline tools run at full speed.
+"""
+
+from _thread import _local
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from time import monotonic
+
+from selfprof._support.hints import TypeVar
+
+_SLICE_SECONDS = 0.0015
+_LIGHT_ITEMS = 32
+
+_Item = TypeVar("_Item")
+
+
+class _Pace(_local):
+    pause: Callable[[], object] | None = None
+    due = 0.0
+
+
+_pace = _Pace()
+
+
+def pace_this_thread(pause: Callable[[], object]) -> None:
+    """Make `breathe` call `pause`, which releases the GIL for a moment, once per slice."""
+    _pace.pause = pause
+
+
+def breathe() -> None:
+    """Let other threads run if this one's slice is over. Costs about 100 ns otherwise."""
+    pause = _pace.pause
+    if pause is not None and monotonic() >= _pace.due:
+        pause()
+        _pace.due = monotonic() + _SLICE_SECONDS
+
+
+def paced(items: Sequence[_Item]) -> Iterable[_Item]:
+    """For a loop whose steps are so light that a `breathe` in each would show."""
+    return chain.from_iterable(_batches(items))
+
+
+def _batches(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
+    for start in range(0, len(items), _LIGHT_ITEMS):
+        breathe()
+        yield items[start : start + _LIGHT_ITEMS]

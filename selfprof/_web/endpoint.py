@@ -1,0 +1,122 @@
+"""/debug/pprof/profile, apart from any framework."""
+
+import os
+from base64 import b64decode
+from hashlib import sha256
+from hmac import compare_digest
+from http import HTTPStatus
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from selfprof._model.profile import ProfileData
+from selfprof._support.errors import Error, OptionError
+from selfprof._web.service import Service
+
+PATH = "/debug/pprof/profile"
+MAX_SECONDS = 300
+_DEFAULT_SECONDS = 30
+_MAX_TEXT = 4096  # of a query or a header
+
+
+class Busy(Error):
+    """Another profile is being made."""
+
+
+class Answer(NamedTuple):
+    status: HTTPStatus
+    headers: list[tuple[str, str]]
+    body: bytes
+
+
+def _own_route(source: object) -> str:
+    return PATH
+
+
+def answer(service: Service, method: str, query: str, authorization: str) -> Answer:
+    """It may take seconds. `query` and `authorization` are as WSGI has them: bytes as Latin-1."""
+    if not _is_allowed(service.options.token, authorization):
+        text = "give the token, as a bearer token or as the password of basic authentication"
+        return _error(HTTPStatus.UNAUTHORIZED, text, ("WWW-Authenticate", 'Basic realm="selfprof"'))
+    if method != "GET":
+        return _error(HTTPStatus.METHOD_NOT_ALLOWED, "only GET is allowed", ("Allow", "GET"))
+    try:
+        seconds, as_html = _parse(query)
+    except OptionError as error:
+        return _error(HTTPStatus.BAD_REQUEST, str(error))
+    request = service.begin(method, service, _own_route)
+    try:
+        worker = service.worker()
+        if worker is None:
+            raise Error(f"this process is not profiled: {service.problem}")
+        with worker.recent(seconds, timed=as_html) as data:
+            return _profile(data, as_html)
+    except Busy:
+        text = "another profile is being made: try again in a moment"
+        return _error(HTTPStatus.TOO_MANY_REQUESTS, text, ("Retry-After", "2"))
+    except Error as error:
+        return _error(HTTPStatus.SERVICE_UNAVAILABLE, str(error))
+    except Exception as error:
+        return _error(HTTPStatus.INTERNAL_SERVER_ERROR, f"an internal error: {error!r}")
+    finally:
+        if request:
+            request.ignore_duration()
+            request.leave()
+            request.end()
+
+
+def _is_allowed(token: str | None, authorization: str) -> bool:
+    scheme, _, given = authorization[:_MAX_TEXT].strip().partition(" ")
+    try:
+        secret = given.strip().encode("latin-1")
+        if scheme.lower() == "basic":
+            secret = b64decode(secret, validate=True).partition(b":")[2]
+        elif scheme.lower() != "bearer":
+            return False
+    except ValueError:
+        return False
+    # Digests, so that the time taken does not tell the token's length either.
+    digests = (sha256(it).digest() for it in (secret, os.fsencode(token or "")))
+    return compare_digest(*digests) and bool(token)
+
+
+def _parse(query: str) -> tuple[float, bool]:
+    if len(query) > _MAX_TEXT:
+        raise OptionError(f"the query is longer than {_MAX_TEXT} characters")
+    fields = dict(parse_qsl(query))
+    try:
+        seconds = float(fields.get("seconds", _DEFAULT_SECONDS))
+    except ValueError:
+        seconds = 0
+    if not 0 < seconds <= MAX_SECONDS:
+        raise OptionError(f"seconds must be a number above 0 and up to {MAX_SECONDS}")
+    if fields.get("format", "pprof") not in ("pprof", "html"):
+        raise OptionError("format must be pprof or html")
+    return seconds, fields.get("format") == "html"
+
+
+def _profile(data: ProfileData, as_html: bool) -> Answer:
+    if as_html:
+        from selfprof._reports import html
+
+        page = html.encode(data, source=False)
+        return _answer(HTTPStatus.OK, "text/html; charset=utf-8", page, ("X-Frame-Options", "DENY"))
+    from selfprof._formats.pprof import writer
+
+    name = ("Content-Disposition", 'attachment; filename="profile.pb.gz"')
+    return _answer(HTTPStatus.OK, "application/octet-stream", writer.encode(data), name)
+
+
+def _error(status: HTTPStatus, text: str, *headers: tuple[str, str]) -> Answer:
+    """`go tool pprof` shows the text only with this type and this header."""
+    body = f"selfprof: {text}\n".encode(errors="backslashreplace")
+    return _answer(status, "text/plain; charset=utf-8", body, ("X-Go-Pprof", "1"), *headers)
+
+
+def _answer(status: HTTPStatus, kind: str, body: bytes, *more: tuple[str, str]) -> Answer:
+    headers = [
+        ("Content-Type", kind),
+        ("Content-Length", str(len(body))),
+        ("Cache-Control", "no-store"),
+        ("X-Content-Type-Options", "nosniff"),
+    ]
+    return Answer(status, [*headers, *more], body)

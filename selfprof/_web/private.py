@@ -1,0 +1,91 @@
+"""A directory that the workers of one server share, and that no other user can read or add to.
+
+Its name can be guessed, so it is checked each time it is opened, and used only by descriptor.
+"""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from selfprof._support.errors import Error
+from selfprof._web import servers
+
+_NAME = r"selfprof-history-\d+-(\d+)-(\d+)-\d+"
+
+
+class PrivateDirectory:
+    def __init__(self) -> None:
+        self._name = f"selfprof-history-{os.geteuid()}-{servers.identity()}"
+        chosen = os.environ.get("TMPDIR")
+        self._parents = [os.path.abspath(chosen)] if chosen else ["/tmp", "/dev/shm"]
+
+    @contextmanager
+    def opened(self, *, make: bool = True) -> Iterator[int]:
+        """A descriptor. Any OSError, from the block too, becomes an Error."""
+        for parent in self._parents:
+            self.path = os.path.join(parent, self._name)
+            try:
+                if make:
+                    with suppress(FileExistsError):
+                        os.mkdir(self.path, 0o700)
+                descriptor = _open(self.path)
+                break
+            except OSError as error:
+                failure = f"cannot use {self.path}: {error.strerror}"
+        else:
+            raise Error(failure)
+        try:
+            yield descriptor
+        except OSError as error:
+            raise Error(f"cannot use {self.path}: {error.strerror}") from None
+        finally:
+            os.close(descriptor)
+
+    def remove(self) -> None:
+        _remove(self.path)
+
+    def remove_abandoned(self, idle_seconds: float) -> None:
+        """Those of this user's servers that were killed."""
+        is_ours, parent = re.compile(_NAME).fullmatch, os.path.dirname(self.path)
+        own = is_ours(self._name)
+        with suppress(OSError), os.scandir(parent) as entries:
+            for entry in entries:
+                if own and (found := is_ours(entry.name)) and entry.name != self._name:
+                    with suppress(OSError):
+                        idle = time.time() - entry.stat(follow_symlinks=False).st_mtime
+                        is_dead = found[1] == own[1] and not is_alive(int(found[2]))
+                        if is_dead or idle > idle_seconds:
+                            _remove(entry.path)
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except PermissionError:
+        pass
+    except (ProcessLookupError, OverflowError):
+        return False
+    return True
+
+
+def _open(path: str) -> int:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    status = os.fstat(descriptor)
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        os.close(descriptor)
+        raise PermissionError(0, "it is not this user's alone")
+    return descriptor
+
+
+def _remove(path: str) -> None:
+    with suppress(OSError):
+        descriptor = _open(path)
+        try:
+            for name in os.listdir(descriptor):
+                with suppress(FileNotFoundError):
+                    os.unlink(name, dir_fd=descriptor)
+        finally:
+            os.close(descriptor)
+        os.rmdir(path)

@@ -1,0 +1,163 @@
+"""One request, or one task: a span that learns its route from the framework."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from contextlib import suppress
+from time import monotonic
+from typing import Any, Self
+
+from selfprof._model import label_keys
+from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current
+from selfprof._record.spans import Span
+from selfprof._support.text import MAX_LABEL_VALUE_BYTES, Labels, valid_text
+
+UNMATCHED = "[unmatched]"
+ROUTE_KEY = "selfprof.route"  # in a WSGI environ or an ASGI scope
+
+# A client can send any word as the method.
+_METHODS = {"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY", "WEBSOCKET"}
+
+FindRoute = Callable[[Any], str | None]
+"""The route template of the framework's request, or None. Any thread may call it, at any time."""
+
+
+class Request(Span):
+    """Made inside, as if by `enter`. Each `enter` needs a `leave` in the same context."""
+
+    __slots__ = ("_find", "_method", "_slow", "_source", "_token", "began", "route", "seconds")
+
+    def __init__(
+        self,
+        method: str | None,
+        source: Any,
+        find: FindRoute,
+        slow: "Callable[[Request], None] | None",
+    ) -> None:
+        """A task has no method, and its name for a route. `slow` hears of the end."""
+        self._method, self._slow = method, slow
+        self._source, self._find = source, find
+        self.route: str | None = None
+        self.seconds: float | None = None
+        self.began = monotonic()
+        Span.__init__(self)
+        outer = current.get()
+        # Those of an outer block hold. Those of another span are that request's: an event loop
+        # can run a connection's next request in a copy of the last one's context.
+        if outer is not NO_LABELS and outer.startswith(NO_LABELS):
+            self.value += outer[SPAN_BYTES:]
+        self._token: Any = current.set(self.value)
+
+    def enter(self) -> None:
+        self._token = current.set(self.value)
+
+    def leave(self) -> None:
+        """Blocks that a generator has left open are taken along, until the next `enter`."""
+        self.value = current.get()
+        try:  # noqa: SIM105 (suppress costs as much as the rest of this class)
+            current.reset(self._token)
+        except (
+            ValueError,
+            RuntimeError,
+            TypeError,
+        ):  # the garbage collector is ending an abandoned task
+            pass
+        self._token = None  # it would keep the context alive, with all that the request put there
+
+    def end(self) -> None:
+        if self.seconds is None:
+            if self._source is not None:
+                self.fix_route()
+                self._source = None  # the span is kept for a while, and the request must not be
+            self.seconds = monotonic() - self.began
+            self.close()
+            if self._slow:
+                self._slow(self)
+
+    def ignore_duration(self) -> None:
+        """For what is meant to last, and so is never slow."""
+        self._slow = None
+
+    def fix_route(self) -> None:
+        """If the framework has a route now, that is the one."""
+        try:
+            if (source := self._source) is not None and (route := self._find(source)) is not None:
+                self.route, self._source = route, None
+        except Exception:  # a framework that has changed must cost only the label
+            pass
+
+    def labels(self) -> Labels:
+        """Nothing, for as long as the framework has yet to choose a route."""
+        has_ended, source, route = self.seconds is not None, self._source, None
+        if source is not None:
+            with suppress(Exception):
+                route = self._find(source)
+        route = self.route or route
+        if route is None:
+            return ((label_keys.ENDPOINT, UNMATCHED),) if has_ended else ()
+        if self._method is None:
+            return (("task", valid_text(str(route), MAX_LABEL_VALUE_BYTES)),)
+        method = self._method if self._method in _METHODS else "OTHER"
+        return ((label_keys.ENDPOINT, valid_text(f"{method} {route}", MAX_LABEL_VALUE_BYTES)),)
+
+
+class _Streamed:
+    """The request goes on until its body is used up, closed or dropped."""
+
+    __slots__ = ("_body", "_request")
+
+    def __init__(self, body: Any, request: Request) -> None:
+        self._body, self._request = body, request
+
+    def close(self) -> None:
+        request, body = self._request, self._body
+        token = current.set(request.value)
+        try:
+            if hasattr(body, "close"):
+                body.close()
+        finally:
+            current.reset(token)
+            if request.seconds is None:
+                request.end()
+
+    def __del__(self) -> None:
+        if self._request.seconds is None:
+            self._request.end()
+
+
+class Body(_Streamed, Iterable[bytes]):
+    __slots__ = ()
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Like `enter` and `leave` around each step, for half the cost."""
+        request = self._request
+        token, is_inside = current.set(request.value), True
+        try:
+            for chunk in self._body:
+                request.value = current.get()
+                current.reset(token)
+                is_inside = False
+                yield chunk
+                token, is_inside = current.set(request.value), True
+        finally:
+            if is_inside:
+                current.reset(token)
+                request.end()
+
+
+class AsyncBody(_Streamed, AsyncIterable[bytes]):
+    """Of an asynchronous iterator."""
+
+    __slots__ = ()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        request = self._request
+        request.enter()
+        try:
+            return await anext(self._body)
+        except BaseException:
+            request.end()
+            raise
+        finally:
+            request.leave()

@@ -1,0 +1,261 @@
+"""Pushing, against a recorder on loopback that applies the rules of Pyroscope's /ingest."""
+
+import gzip
+import io
+import re
+import socket
+import ssl
+import textwrap
+import threading
+import time
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from support import PRELUDE, chance_error, run, run_program, run_python, seconds_in, tool
+from web.serving import wait_until
+
+import selfprof
+from selfprof._formats import detect
+from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, IndexedSample, Location, ProfileData
+from selfprof._outputs import pyroscope
+from selfprof._outputs.http import Server
+from selfprof._support.options import resolve
+
+NAME = r"[\w./-]+\{(\w+=[^,={}]+,?)*\}"
+LOCATIONS = [Location((Frame(f"f{number}", "python"),)) for number in range(200)]
+
+
+class Recorder(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body, url = self.rfile.read(int(self.headers["Content-Length"])), urlsplit(self.path)
+        status = self.server.statuses.pop(0) if self.server.statuses else 200
+        push = SimpleNamespace(path=url.path, query=dict(parse_qsl(url.query)), status=status)
+        push.headers, push.size = self.headers, len(gzip.decompress(body))
+        push.data = detect.read(io.BytesIO(body))
+        self.server.pushes.append(push)
+        self.send_response(status)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+        self.wfile.write(b"the reason")
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def recording(*statuses, context=None):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Recorder) as server:
+        if context:
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.statuses, server.pushes = list(statuses), []
+        server.url = f"{'https' if context else 'http'}://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+    for push in server.pushes:
+        assert re.fullmatch(NAME, push.query["name"]) and push.query["format"] == "pprof"
+        assert len(push.data.samples) <= 16_000 and push.size <= 4 << 20
+        keys = {key for sample in push.data.samples for key, _ in sample.labels}
+        assert all(re.fullmatch(r"(?!__)[A-Za-z_]\w*", key, re.ASCII) for key in keys)
+
+
+def made(number=1, labels=()):
+    samples = [IndexedSample((0,), labels, (1, number))]
+    return ProfileData((SAMPLES, CPU), LOCATIONS, samples, start_ns=number * 10**9)
+
+
+def sink(url, **options):
+    return pyroscope.Pyroscope(resolve({"output": url, **options}))
+
+
+@pytest.mark.parametrize(
+    "before", ["", "from gevent import monkey; monkey.patch_all()"], ids=["", "gevent"]
+)
+def test_each_interval_is_pushed_and_the_last_at_exit(tmp_path, before):
+    with recording() as server:
+        began = time.time()
+        run_program(
+            tmp_path,
+            f"""
+            {before}
+            selfprof.start("{server.url}/prefix/", interval=0.3, hz=250, service_name="shop",
+                           tenant="team", labels={{"env": "test", "note": "a,b}}"}})
+            with selfprof.labels(shard=3):
+                burn(0.4)
+            time.sleep(1)
+            burn(0.2)
+            """,
+            env={"SELFPROF_AUTH": "u:p"},
+        )
+    assert len(server.pushes) >= 3
+    for push in server.pushes:
+        assert push.path == "/prefix/ingest"
+        assert (push.headers["Authorization"], push.headers["X-Scope-OrgID"]) == (
+            "Basic dTpw",
+            "team",
+        )
+        assert re.fullmatch(r"shop\{env=test,__session_id__=[0-9a-f]{16}\}", push.query["name"])
+        assert began - 1 <= int(push.query["from"]) < int(push.query["until"]) <= time.time() + 1
+        assert (push.data.value_types[-1], push.data.period_type) == (CPU, CPU)
+    whole = selfprof.merge(selfprof.Profile(push.data) for push in server.pushes)
+    assert seconds_in(whole, "__main__.burn") == pytest.approx(0.6, abs=chance_error(0.6, 250))
+    assert {it.labels["note"] for it in whole.samples()} == {"a,b}"}
+    assert {it.labels.get("shard") for it in whole.samples()} == {"3", None}
+
+
+def test_profiles_are_shaped_as_pyroscope_takes_them():
+    labels = (("9 läbel", "x"), ("__name__", "x"), ("thread", "Thread-12"))
+    samples = [IndexedSample((a, b) * 50, labels, (1, 2, 3)) for a in range(200) for b in range(90)]
+    with recording() as server:
+        it = sink(server.url.replace("//", "//u%40x:p@"))
+        it.deliver(ProfileData((SAMPLES, CPU, WALL), LOCATIONS, samples, command="my app.py"))
+        wait_until(lambda: len(server.pushes) == 8)
+        it.close()
+    assert server.pushes[0].headers["Authorization"] == "Basic dUB4OnA="
+    assert server.pushes[0].query["name"].startswith("my_app{")
+    assert dict(server.pushes[0].data.samples[0].labels)["thread"] == "Thread-N"
+    for kind, value in (CPU, 2), (WALL, 3):
+        parts = [it.data for it in server.pushes if it.data.value_types == (SAMPLES, kind)]
+        assert sum(it.values[1] for part in parts for it in part.samples) == 18_000 * value
+        assert len({part.start_ns // 10**6 for part in parts}) == len(parts)
+
+
+def test_a_failing_server_is_left_alone_and_then_gets_the_newest_profiles(monkeypatch):
+    monkeypatch.setattr(pyroscope, "_FIRST_PAUSE", 200)
+    monkeypatch.setattr(pyroscope, "EXIT_SECONDS", 60)
+    with recording(503) as server:
+        it = sink(server.url)
+        it.deliver(made(1))
+        wait_until(lambda: server.pushes and not it._has_thread)
+        for number in range(2, 101):
+            it.deliver(made(number))
+        assert len(server.pushes) == 1
+        it.close()
+    assert [int(push.query["from"]) for push in server.pushes] == [1, *range(69, 101)]
+
+
+@pytest.mark.parametrize("status", [302, 401, 422])
+def test_a_refused_profile_is_reported_and_not_sent_again(caplog, status):
+    with recording(status) as server:
+        it = sink(server.url.replace("//", "//u:PRIVATE@"))
+        it.deliver(made(1))
+        it.deliver(made(2))
+        wait_until(lambda: not it._has_thread)
+        it.close()
+    assert [(push.path, push.status) for push in server.pushes] == [
+        ("/ingest", status),
+        ("/ingest", 200),
+    ]
+    assert f"status {status} 'the reason'" in caplog.text and "PRIVATE" not in caplog.text
+
+
+def test_a_stalled_server_holds_up_neither_sampling_nor_exit(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as stalled:
+        drains, ended = run_program(
+            tmp_path,
+            f"""
+            from selfprof._outputs import pyroscope
+            pyroscope.REQUEST_SECONDS = 1000  # the test would time out if anything waited for it
+            delivered, deliver = [], pyroscope.Pyroscope.deliver
+            pyroscope.Pyroscope.deliver = lambda *it: delivered.append(deliver(*it))
+            selfprof.start("http://127.0.0.1:{stalled.getsockname()[1]}", interval=0.1)
+            while len(delivered) < 5:
+                burn(0.05)
+            print(json.dumps([len(delivered), time.time()]))
+            """,
+        )
+    assert drains >= 5 and time.time() - ended < pyroscope.EXIT_SECONDS + 10
+
+
+def test_a_server_that_drips_its_answer_meets_the_deadline():
+    def drip(listener):
+        with listener.accept()[0] as connection:
+            while not done.wait(0.02):
+                try:
+                    connection.send(b"H")
+                except OSError:
+                    return
+
+    done = threading.Event()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=drip, args=(listener,)).start()
+        with pytest.raises(TimeoutError):
+            server = Server(*listener.getsockname(), tls=False)
+            server.post("/", {}, b"", time.monotonic() + 0.5, lookup=True)
+        done.set()
+
+
+def self_signed(tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    run(tool("openssl"), *request, *subject, "-keyout", key, "-out", certificate)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    return context, certificate
+
+
+@pytest.mark.parametrize("order", ["patch(); start()", "start(); patch()"])
+def test_pushes_under_gevent_use_tls_and_leave_no_thread_or_descriptor(tmp_path, order):
+    source = f"""
+    def patch():
+        from gevent import monkey
+        monkey.patch_all()
+    def start():
+        selfprof.start(sys.argv[1], interval=0.1)
+    def held():
+        counts = []
+        for _ in range(20):  # a push may be under way
+            burn(0.01), time.sleep(0.03)
+            counts.append(len(os.listdir("/proc/self/fd") + os.listdir("/proc/self/task")))
+        return min(counts)
+    {order}
+    print(held() - held())
+    """
+    context, certificate = self_signed(tmp_path)
+    with recording(context=context) as server:
+        source = PRELUDE + textwrap.dedent(source)
+        result = run_python(tmp_path, source, server.url, env={"SSL_CERT_FILE": str(certificate)})
+    assert (result.stdout, result.stderr) == ("0\n", "")
+    assert len(server.pushes) >= 5
+
+
+def test_the_servers_certificate_is_verified(tmp_path, monkeypatch):
+    context, certificate = self_signed(tmp_path)
+    monkeypatch.setattr(pyroscope, "EXIT_SECONDS", 60)
+
+    def push(url):
+        it = sink(url)
+        it.deliver(made())
+        it.close()
+
+    with recording(context=context) as server:
+        with pytest.raises(selfprof.Error, match="CERTIFICATE_VERIFY_FAILED"):
+            push(server.url)
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        with pytest.raises(selfprof.Error, match="mismatch"):
+            push(server.url.replace("127.0.0.1", "localhost"))
+        push(server.url)
+    assert len(server.pushes) == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "options", "words"),
+    [
+        ("http://", {}, "output URL"),
+        ("http://u:PRIVATE@127.0.0.1:port", {}, "output URL"),
+        ("http://a b", {}, "output URL"),
+        ("http://127.0.0.1/?a=b", {}, "output URL"),
+        ("http://127.0.0.1", {"service_name": "a{b=c}"}, "service_name"),
+        ("http://127.0.0.1", {"tenant": "a\r\nB: c"}, "tenant"),
+    ],
+)
+def test_bad_settings_are_refused_at_once(url, options, words):
+    with pytest.raises(selfprof.OptionError, match=words) as caught:
+        sink(url, **options)
+    assert "PRIVATE" not in str(caught.value)
