@@ -2,17 +2,17 @@
  * Nothing that the handler uses is ever freed, so a late signal always finds it. */
 #include <string.h>
 
-#include "store/aggregate.h"
+#include "base/ring.h"
+#include "cpython/pystate.h"
 #include "fork.h"
+#include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
-#include "modules/modules.h"
-#include "cpython/pystate.h"
-#include "base/ring.h"
 #include "sampling/threads.h"
-#include "unwind/unwind.h"
 #include "sampling/wall.h"
+#include "store/aggregate.h"
 #include "store/watcher.h"
+#include "unwind/unwind.h"
 
 enum {
     RING_BYTES = 2 << 20
@@ -28,7 +28,7 @@ static const char *broken; /* why this process can sample no more */
 
 /* For hosts that finalize Python without running its exit functions. */
 static void after_python(void) {
-    helpers_abandon();
+    own_threads_abandon();
     if (handler_disable())
         threads_disarm();
 }
@@ -113,6 +113,10 @@ uint32_t sp_reserve_frames(uint32_t amount) {
     uint32_t first = digest_reserve_frames(amount);
     pthread_mutex_unlock(&work_lock);
     return first;
+}
+
+const char *sp_own_threads_start(uintptr_t collector) {
+    return own_threads_start(watcher_run, collector);
 }
 
 struct sp_counters *sp_counters(void) {

@@ -152,13 +152,13 @@ struct sp_counters *sp_counters(void);
 
 /* Our two threads: the watcher, and one that calls the Python callable `collector(turn)`.
  * If they are running already, they are only woken. */
-const char *sp_helpers_start(uintptr_t collector);
-void sp_helpers_stop(void);
-int64_t sp_helpers_cpu_ns(void);
+const char *sp_own_threads_start(uintptr_t collector);
+void sp_own_threads_stop(void);
+int64_t sp_own_threads_cpu_ns(void);
 
 /* Around a fork by Python, in the parent. */
-void sp_helpers_pause(void);
-void sp_helpers_resume(void);
+void sp_own_threads_pause(void);
+void sp_own_threads_resume(void);
 
 /* In the child of a fork by C, call `callable(0)` once Python runs again. It must live for good. */
 void sp_call_after_c_fork(uintptr_t callable);

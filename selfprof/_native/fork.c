@@ -1,16 +1,17 @@
 #include "fork.h"
 
+#include "base/signals.h"
+#include "cpython/pystate.h"
+#include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
-#include "modules/modules.h"
-#include "cpython/pystate.h"
 #include "sampling/threads.h"
 #include "store/watcher.h"
 
 #define COLLECTOR_PATIENCE (100 * MILLISECOND) /* it may be waiting for a disk or a server */
 #define WATCHER_PATIENCE (2 * SECOND) /* it may wait for the loader, whose holder wants the GIL */
 
-/* Guarded by `helpers_lock`. */
+/* Guarded by `own_threads_lock`. */
 static struct {
     bool holds_gate, holds_work, revive;
     sigset_t signals;
@@ -36,11 +37,11 @@ static bool close_gate(void) {
 }
 
 static void before_fork(void) {
-    bool python_knows = helpers_are_paused();
+    bool python_knows = own_threads_are_paused();
     bool holds_gate = !python_knows && close_gate();
     bool holds_work = lock_within(&work_lock, WATCHER_PATIENCE);
     pthread_mutex_lock(&threads_lock);
-    pthread_mutex_lock(&helpers_lock);
+    pthread_mutex_lock(&own_threads_lock);
     forking.holds_gate = holds_gate;
     forking.holds_work = holds_work;
     forking.revive = config.period && on_child && holds_gate && pystate_on_main_thread();
@@ -56,7 +57,7 @@ static void after_fork(void) {
     if (forking.holds_work)
         pthread_mutex_unlock(&work_lock);
     pthread_mutex_unlock(&threads_lock);
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
 }
 
@@ -70,7 +71,7 @@ static int revive(void *unused) {
 static void after_fork_in_child(void) {
     handler_after_fork();
     threads_after_fork();
-    helpers_after_fork();
+    own_threads_after_fork();
     memory_after_fork();
     config.period = 0;
     unclean |= !forking.holds_work;

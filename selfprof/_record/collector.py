@@ -88,7 +88,7 @@ class Collector:
         if event != "cpu":
             faults = usage.ru_minflt + usage.ru_majflt if event == "page-faults" else 0
             return _Meters(time.monotonic_ns(), faults, 0, lost, 0)
-        own, system_ns = lib.sp_helpers_cpu_ns(), int(usage.ru_stime * 1e9)
+        own, system_ns = lib.sp_own_threads_cpu_ns(), int(usage.ru_stime * 1e9)
         return _Meters(time.monotonic_ns(), time.process_time_ns(), own, lost, system_ns)
 
     def _troubles(self) -> tuple[str, ...]:

@@ -61,7 +61,7 @@ class Sampler:
             plan = self._plan_for(everyone)
             try:
                 self._switch(plan, everyone)
-                _check(lib.sp_helpers_start(id(_collect)))
+                _check(lib.sp_own_threads_start(id(_collect)))
             except BaseException:
                 self.unsubscribe(subscriber)
                 raise
@@ -78,7 +78,7 @@ class Sampler:
             if not rest:
                 _displaced.clear()
                 threads.unwatch()
-                lib.sp_helpers_stop()
+                lib.sp_own_threads_stop()
 
     def flush(self, *, settle: bool = True) -> None:
         """Deliver everything up to now."""
@@ -141,7 +141,7 @@ class Sampler:
                 _kept.extend([labels.current, _collect])
                 selftest.run(self._decoder)
                 os.register_at_fork(
-                    before=lib.sp_helpers_pause, after_in_parent=lib.sp_helpers_resume
+                    before=lib.sp_own_threads_pause, after_in_parent=lib.sp_own_threads_resume
                 )
                 signals.watch(lambda signal, install: current().hand_over(signal, install))
                 _tested = True

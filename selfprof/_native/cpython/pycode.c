@@ -1,7 +1,7 @@
 #include "cpython/cpython.h"
 
-#include "cpython/pycode.h"
 #include "base/ring.h"
+#include "cpython/pycode.h"
 
 enum {
     MAX_NAME_CHARACTERS = 512,

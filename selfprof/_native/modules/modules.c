@@ -3,9 +3,9 @@
  * the other. The snapshots themselves are static: a late reader may always touch the count. */
 #include "modules/modules.h"
 
-#include "unwind/eh_frame_index.h"
-#include "modules/scan.h"
 #include "base/records.h"
+#include "modules/scan.h"
+#include "unwind/eh_frame_index.h"
 
 #include <inttypes.h>
 #include <stdio.h>

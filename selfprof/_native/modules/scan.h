@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/memory.h"
-#include "modules/modules.h"
+#include "modules/module.h"
 
 #include <link.h>
 

@@ -6,7 +6,7 @@
 
 #include <signal.h>
 
-#include "sampling/threads.h"
+#include "sampling/thread.h"
 
 /* Both need `threads_lock`, and that no handler is using the thread. */
 void clock_arm(struct thread *);

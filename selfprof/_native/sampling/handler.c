@@ -6,10 +6,12 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "base/signals.h"
+#include "cpython/pystate.h"
 #include "sampling/clock.h"
 #include "sampling/perf.h"
-#include "cpython/pystate.h"
 #include "sampling/stack.h"
+#include "sampling/threads.h"
 
 enum {
     WORK_AREAS = 128,    /* timers fire on all cores at the same tick */
@@ -182,16 +184,6 @@ bool sp_claim_signal(int signal) {
     fill_with_asynchronous_signals(&action.sa_mask);
     add_library_signals(&action.sa_mask);
     return sigaction(signal, &action, NULL) == 0;
-}
-
-sigset_t sampling_signals(void) {
-    sigset_t signals;
-    sigemptyset(&signals);
-    if (config.period)
-        sigaddset(&signals, config.signal);
-    if (config.period && config.perf_signal)
-        sigaddset(&signals, config.perf_signal);
-    return signals;
 }
 
 bool handler_prepare(void) {

@@ -5,7 +5,6 @@
  * the configuration or the thread table. */
 #pragma once
 
-#include <signal.h>
 #include <stdbool.h>
 
 /* False without memory. */
@@ -21,17 +20,3 @@ bool handler_owns(int signal);
 
 /* In the child of a fork, where the handlers that were running on other threads are gone. */
 void handler_after_fork(void);
-
-/* The signals in use: none while stopped. */
-sigset_t sampling_signals(void);
-
-/* Every signal but those that a thread brings on itself. */
-static inline void fill_with_asynchronous_signals(sigset_t *signals) {
-    sigfillset(signals);
-    sigdelset(signals, SIGSEGV);
-    sigdelset(signals, SIGBUS);
-    sigdelset(signals, SIGILL);
-    sigdelset(signals, SIGFPE);
-    sigdelset(signals, SIGSYS);
-    sigdelset(signals, SIGTRAP);
-}

@@ -3,13 +3,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "sampling/handler.h"
+#include "base/signals.h"
 #include "cpython/pystate.h"
-#include "sampling/threads.h"
-#include "store/watcher.h"
+#include "sampling/thread.h"
 
 enum {
-    MAX_HELPERS = 8, /* two, and those of earlier turns that have yet to end */
+    MAX_OWN_THREADS = 8, /* two, and those of earlier turns that have yet to end */
     STACK_BYTES = 4 << 20,
     FUTEX_WAIT_PRIVATE = 128,
     FUTEX_WAKE_PRIVATE = 129,
@@ -18,7 +17,7 @@ enum {
 #define FIRST_DELAY (10 * MILLISECOND)
 #define PATIENCE (2 * SECOND) /* the collector may be waiting for a lock that its joiner holds */
 
-struct helper {
+struct own_thread {
     pid_t tid; /* 0 for a free slot */
     uint32_t turn;
     uintptr_t callable; /* 0 for the watcher */
@@ -26,17 +25,18 @@ struct helper {
     pthread_t handle;
 };
 
-pthread_mutex_t helpers_lock = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t own_threads_lock = PTHREAD_MUTEX_INITIALIZER;
 pthread_mutex_t collector_gate = PTHREAD_MUTEX_INITIALIZER;
 
-static struct helper helpers[MAX_HELPERS];
+static struct own_thread slots[MAX_OWN_THREADS];
 static uint32_t turn;
-static uintptr_t collector; /* 0 unless helpers are wanted */
+static uintptr_t collector; /* 0 unless our threads are wanted */
+static void (*watch)(uint32_t turn);
 static unsigned pauses;
 static int64_t ended_cpu_ns;
 static int64_t collector_due_ns;
 
-bool helpers_wait(uint32_t own_turn, int64_t ns) {
+bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     struct timespec timeout = to_timespec(ns);
     if (ns > 0)
         syscall(SYS_futex, &turn, FUTEX_WAIT_PRIVATE, own_turn, &timeout);
@@ -46,42 +46,42 @@ bool helpers_wait(uint32_t own_turn, int64_t ns) {
 bool sp_collector_wait(uint32_t own_turn, int64_t ns) {
     __atomic_store_n(&collector_due_ns, clock_ns(CLOCK_MONOTONIC) + ns, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&collector_gate);
-    bool goes_on = helpers_wait(own_turn, ns);
+    bool goes_on = own_threads_wait(own_turn, ns);
     pthread_mutex_lock(&collector_gate);
     return goes_on;
 }
 
-static void run_collector(const struct helper *self) {
+static void run_collector(const struct own_thread *self) {
     /* Its first task is a while off, and a turn that ends before then need not wait for the GIL. */
-    if (!helpers_wait(self->turn, self->delay_ns))
+    if (!own_threads_wait(self->turn, self->delay_ns))
         return;
     pthread_mutex_lock(&collector_gate);
     pystate_call(self->callable, self->turn);
     pthread_mutex_unlock(&collector_gate);
 }
 
-static void *run_helper(void *argument) {
-    struct helper *self = argument;
+static void *run_own_thread(void *argument) {
+    struct own_thread *self = argument;
     pthread_setname_np(pthread_self(), self->callable ? "selfprof" : "selfprof-watch");
     if (self->callable)
         run_collector(self);
     else
-        watcher_run(self->turn);
-    pthread_mutex_lock(&helpers_lock);
+        watch(self->turn);
+    pthread_mutex_lock(&own_threads_lock);
     ended_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID);
     self->tid = 0;
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     return NULL;
 }
 
 static bool launch(uintptr_t callable) {
-    struct helper *helper = helpers;
-    while (helper->tid)
-        if (++helper == helpers + MAX_HELPERS)
+    struct own_thread *slot = slots;
+    while (slot->tid)
+        if (++slot == slots + MAX_OWN_THREADS)
             return false;
     int64_t delay_ns =
         __atomic_load_n(&collector_due_ns, __ATOMIC_RELAXED) - clock_ns(CLOCK_MONOTONIC);
-    *helper = (struct helper){.turn = turn, .callable = callable, .delay_ns = delay_ns};
+    *slot = (struct own_thread){.turn = turn, .callable = callable, .delay_ns = delay_ns};
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
@@ -89,18 +89,18 @@ static bool launch(uintptr_t callable) {
     sigset_t all, previous; /* the thread inherits the mask: the host's signals must not reach it */
     fill_with_asynchronous_signals(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
-    bool started = pthread_create(&helper->handle, &attributes, run_helper, helper) == 0;
+    bool started = pthread_create(&helper->handle, &attributes, run_own_thread, slot) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     clockid_t clock; /* it cannot end while we hold the lock, and its clock is made from its tid */
-    if (started && pthread_getcpuclockid(helper->handle, &clock) == 0)
-        helper->tid = ~(clock >> 3);
+    if (started && pthread_getcpuclockid(slot->handle, &clock) == 0)
+        slot->tid = ~(clock >> 3);
     return started;
 }
 
 static void end_turn(void) {
     __atomic_store_n(&turn, turn + 1, __ATOMIC_RELEASE);
-    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_HELPERS);
+    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
 }
 
 static bool launch_if_wanted(void) {
@@ -112,13 +112,13 @@ static bool launch_if_wanted(void) {
 
 /* Unlocks, then waits until the kernel has forgotten them: Python counts threads at a fork. */
 static void end_turn_and_wait(void) {
-    pid_t tids[MAX_HELPERS], self = (pid_t)syscall(SYS_gettid);
-    for (size_t i = 0; i < MAX_HELPERS; i++)
-        tids[i] = helpers[i].turn == turn && helpers[i].tid != self ? helpers[i].tid : 0;
+    pid_t tids[MAX_OWN_THREADS], self = (pid_t)syscall(SYS_gettid);
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++)
+        tids[i] = slots[i].turn == turn && slots[i].tid != self ? slots[i].tid : 0;
     end_turn();
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     int64_t began = clock_ns(CLOCK_MONOTONIC), waited = 0;
-    for (size_t i = 0; i < MAX_HELPERS; i++) {
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++) {
         while (tids[i] && waited < PATIENCE && clock_ns(thread_clock(tids[i], CLOCK_EXACT)) >= 0) {
             usleep(waited < MILLISECOND ? 20 : 500);
             waited = clock_ns(CLOCK_MONOTONIC) - began;
@@ -126,92 +126,93 @@ static void end_turn_and_wait(void) {
     }
 }
 
-const char *sp_helpers_start(uintptr_t callable) {
-    pthread_mutex_lock(&helpers_lock);
+const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable) {
+    pthread_mutex_lock(&own_threads_lock);
+    watch = watcher;
     bool started = collector != 0;
     collector = callable;
     __atomic_store_n(&collector_due_ns, clock_ns(CLOCK_MONOTONIC) + FIRST_DELAY, __ATOMIC_RELAXED);
     if (started)
-        syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_HELPERS);
+        syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
     else
         started = launch_if_wanted();
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     if (started)
         return NULL;
-    sp_helpers_stop();
+    sp_own_threads_stop();
     return "a thread could not be started";
 }
 
-void sp_helpers_stop(void) {
-    pthread_mutex_lock(&helpers_lock);
+void sp_own_threads_stop(void) {
+    pthread_mutex_lock(&own_threads_lock);
     collector = 0;
     end_turn_and_wait();
 }
 
-void helpers_abandon(void) {
-    pthread_mutex_lock(&helpers_lock);
+void own_threads_abandon(void) {
+    pthread_mutex_lock(&own_threads_lock);
     collector = 0;
     end_turn();
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
 }
 
-void sp_helpers_pause(void) {
-    pthread_mutex_lock(&helpers_lock);
+void sp_own_threads_pause(void) {
+    pthread_mutex_lock(&own_threads_lock);
     pauses++;
     end_turn_and_wait();
 }
 
-bool helpers_are_paused(void) {
+bool own_threads_are_paused(void) {
     return __atomic_load_n(&pauses, __ATOMIC_RELAXED) > 0;
 }
 
 static int resume(void *unused) {
     (void)unused;
-    pthread_mutex_lock(&helpers_lock);
+    pthread_mutex_lock(&own_threads_lock);
     if (pauses && --pauses == 0)
         launch_if_wanted();
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     return 0;
 }
 
 /* Some releases count the threads after the parent's fork hooks have run, to warn of them. So wait
  * until the main thread runs bytecode. A fork from any other thread earns the warning anyway. */
-void sp_helpers_resume(void) {
+void sp_own_threads_resume(void) {
     if (!pystate_on_main_thread() || !pystate_call_soon(resume))
         resume(NULL);
 }
 
-int64_t sp_helpers_cpu_ns(void) {
-    pthread_mutex_lock(&helpers_lock);
+int64_t sp_own_threads_cpu_ns(void) {
+    pthread_mutex_lock(&own_threads_lock);
     int64_t total = ended_cpu_ns;
-    for (size_t i = 0; i < MAX_HELPERS; i++) {
-        int64_t used = helpers[i].tid ? clock_ns(thread_clock(helpers[i].tid, CLOCK_EXACT)) : 0;
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++) {
+        int64_t used = slots[i].tid ? clock_ns(thread_clock(slots[i].tid, CLOCK_EXACT)) : 0;
         total += used > 0 ? used : 0;
     }
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_unlock(&own_threads_lock);
     return total;
 }
 
-static size_t count_helpers(pid_t only) {
+static size_t count_own(pid_t only) {
     size_t found = 0;
-    pthread_mutex_lock(&helpers_lock);
-    for (size_t i = 0; i < MAX_HELPERS; i++)
-        found += helpers[i].tid && (!only || helpers[i].tid == only);
-    pthread_mutex_unlock(&helpers_lock);
+    pthread_mutex_lock(&own_threads_lock);
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++)
+        found += slots[i].tid && (!only || slots[i].tid == only);
+    pthread_mutex_unlock(&own_threads_lock);
     return found;
 }
 
-bool helpers_own(pid_t tid) {
-    return count_helpers(tid) > 0;
+bool own_threads_include(pid_t tid) {
+    return count_own(tid) > 0;
 }
 
-size_t helpers_count(void) {
-    return count_helpers(0);
+size_t own_threads_count(void) {
+    return count_own(0);
 }
 
-void helpers_after_fork(void) {
-    for (size_t i = 0; i < MAX_HELPERS; i++)
-        helpers[i].tid = 0;
+void own_threads_after_fork(void) {
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++)
+        slots[i].tid = 0;
     turn++;
     collector = 0;
     pauses = 0;

@@ -9,19 +9,22 @@
 
 #include "base/records.h"
 
-extern pthread_mutex_t helpers_lock; /* taken last, and never held while waiting */
+extern pthread_mutex_t own_threads_lock; /* taken last, and never held while waiting */
 
 /* Taken first. The collector holds it unless it is asleep, and so whenever it touches the GIL. */
 extern pthread_mutex_t collector_gate;
 
-/* Sleeps, and returns false as soon as the helpers of this turn should end. */
-bool helpers_wait(uint32_t turn, int64_t ns);
+/* If they are running already, they are only woken. Returns NULL, or what went wrong. */
+const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable);
 
-bool helpers_are_paused(void);
-bool helpers_own(pid_t tid);
-size_t helpers_count(void);
+/* Sleeps, and returns false as soon as our threads of this turn should end. */
+bool own_threads_wait(uint32_t turn, int64_t ns);
+
+bool own_threads_are_paused(void);
+bool own_threads_include(pid_t tid);
+size_t own_threads_count(void);
 
 /* Tell them to end, without waiting for it. */
-void helpers_abandon(void);
+void own_threads_abandon(void);
 
-void helpers_after_fork(void);
+void own_threads_after_fork(void);

@@ -7,8 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "sampling/perf_abi.h"
 #include "base/sandbox.h"
+#include "sampling/perf_abi.h"
 
 enum {
     MAX_DESCRIPTORS = 256,

@@ -1,7 +1,7 @@
 /* One perf event for each thread, which signals that thread whenever a period has passed. */
 #pragma once
 
-#include "sampling/threads.h"
+#include "sampling/thread.h"
 
 /* Both need `threads_lock`. Opening fails once the events have used their share of descriptors. */
 bool perf_open(struct thread *);

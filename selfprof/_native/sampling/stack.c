@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "cpython/labels.h"
-#include "modules/modules.h"
-#include "cpython/pystate.h"
 #include "base/ring.h"
+#include "cpython/labels.h"
+#include "cpython/pystate.h"
+#include "modules/modules.h"
 
 static size_t stack_size(void) {
     return (sizeof(struct stack) + unwind_scratch_size() + 63) & ~(size_t)63;

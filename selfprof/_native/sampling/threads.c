@@ -9,11 +9,11 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/signals.h"
+#include "cpython/pystate.h"
 #include "sampling/clock.h"
-#include "sampling/handler.h"
 #include "sampling/own_threads.h"
 #include "sampling/perf.h"
-#include "cpython/pystate.h"
 
 #define TASKS "/proc/self/task"
 
@@ -129,7 +129,7 @@ void sp_thread_begin(bool unblock) {
     static pthread_key_t exit_key;
     static bool has_key;
     pid_t tid = (pid_t)syscall(SYS_gettid);
-    if (helpers_own(tid))
+    if (own_threads_include(tid))
         return;
     uintptr_t low = 0, high = 0;
     find_own_stack(tid, &low, &high);
@@ -155,7 +155,7 @@ static bool is_alive(pid_t tid) {
 
 static void enter_found(uintptr_t state, pid_t tid) {
     (void)state;
-    if (tid <= 0 || threads_find(tid) || helpers_own(tid))
+    if (tid <= 0 || threads_find(tid) || own_threads_include(tid))
         return;
     pthread_mutex_lock(&threads_lock);
     if (is_alive(tid))
@@ -166,7 +166,7 @@ static void enter_found(uintptr_t state, pid_t tid) {
 static bool count_is_as_expected(void) {
     struct stat tasks; /* a directory has two links, and one for each subdirectory */
     return stat(TASKS, &tasks) != 0 ||
-           tasks.st_nlink - 2 == __atomic_load_n(&live, __ATOMIC_RELAXED) + helpers_count();
+           tasks.st_nlink - 2 == __atomic_load_n(&live, __ATOMIC_RELAXED) + own_threads_count();
 }
 
 bool threads_scan(bool thorough) {

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
-#include "store/codes.h"
-#include "store/aggregate.h"
 #include "base/procfs.h"
 #include "cpython/pystate.h"
 #include "sampling/stack.h"
 #include "sampling/threads.h"
+#include "store/aggregate.h"
+#include "store/codes.h"
 
 enum {
     COST_SHARE = 25,    /* reading stacks may take one part in this many of the time */

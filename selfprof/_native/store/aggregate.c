@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "store/codes.h"
-#include "modules/modules.h"
-#include "cpython/pystate.h"
 #include "base/ring.h"
+#include "cpython/pystate.h"
+#include "modules/modules.h"
+#include "store/codes.h"
 
 enum {
     SLOTS = 1 << 17,

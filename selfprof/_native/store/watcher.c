@@ -1,12 +1,12 @@
 #include "store/watcher.h"
 
-#include "store/aggregate.h"
+#include "base/ring.h"
+#include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
-#include "modules/modules.h"
-#include "base/ring.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
+#include "store/aggregate.h"
 
 /* Between rounds. A wake-up costs more than a round's work, so there are few while the ring has
  * room and no native thread or library has lately come or gone. */
@@ -51,7 +51,7 @@ static int64_t do_round(int64_t now, bool thorough) {
 void watcher_run(uint32_t turn) {
     int64_t pause = FLOODED_PAUSE, next_round = 0;
     int64_t next_thorough = clock_ns(CLOCK_MONOTONIC) + THOROUGH_SCAN_EVERY;
-    while (helpers_wait(turn, pause)) {
+    while (own_threads_wait(turn, pause)) {
         pthread_mutex_lock(&work_lock);
         int64_t now = clock_ns(CLOCK_MONOTONIC);
         if (config.period && now >= next_round) {

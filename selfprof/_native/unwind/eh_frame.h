@@ -1,8 +1,8 @@
 /* Finds and decodes the entries of .eh_frame and .debug_frame. Safe in signal context. */
 #pragma once
 
+#include "modules/module.h"
 #include "unwind/cfi_reader.h"
-#include "modules/modules.h"
 
 /* An FDE and its CIE. Positions are those of the reader that found it. */
 struct fde {

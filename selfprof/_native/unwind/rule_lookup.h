@@ -1,6 +1,7 @@
 /* From a code address to its module and its rule. Safe in signal context. */
 #pragma once
 
+#include "modules/modules.h"
 #include "unwind/rule_cache.h"
 
 enum {

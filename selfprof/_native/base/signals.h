@@ -1,0 +1,28 @@
+/* Sets of signals. */
+#pragma once
+
+#include <signal.h>
+
+#include "base/records.h"
+
+/* The signals in use: none while stopped. */
+static inline sigset_t sampling_signals(void) {
+    sigset_t signals;
+    sigemptyset(&signals);
+    if (config.period)
+        sigaddset(&signals, config.signal);
+    if (config.period && config.perf_signal)
+        sigaddset(&signals, config.perf_signal);
+    return signals;
+}
+
+/* Every signal but those that a thread brings on itself. */
+static inline void fill_with_asynchronous_signals(sigset_t *signals) {
+    sigfillset(signals);
+    sigdelset(signals, SIGSEGV);
+    sigdelset(signals, SIGBUS);
+    sigdelset(signals, SIGILL);
+    sigdelset(signals, SIGFPE);
+    sigdelset(signals, SIGSYS);
+    sigdelset(signals, SIGTRAP);
+}
