@@ -89,7 +89,7 @@ static bool launch(uintptr_t callable) {
     sigset_t all, previous; /* the thread inherits the mask: the host's signals must not reach it */
     fill_with_asynchronous_signals(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
-    bool started = pthread_create(&helper->handle, &attributes, run_own_thread, slot) == 0;
+    bool started = pthread_create(&slot->handle, &attributes, run_own_thread, slot) == 0;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
     clockid_t clock; /* it cannot end while we hold the lock, and its clock is made from its tid */
