@@ -1,11 +1,15 @@
 """A sampling profiler that a Python program runs on itself."""
 
-from selfprof._analysis.loading import load, merge, read_samples
+from typing import TYPE_CHECKING
+
 from selfprof._analysis.profile import Profile, Sample
 from selfprof._model.profile import Frame
 from selfprof._profiler.api import profile, snapshot, start, stats, stop
 from selfprof._record.labels import labels
 from selfprof._support.errors import Error, FormatError, OptionError, UnsupportedError
+
+if TYPE_CHECKING:
+    from selfprof._analysis.loading import load, merge, read_samples
 
 __all__ = [
     "Error",
@@ -25,3 +29,16 @@ __all__ = [
     "stats",
     "stop",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """Reading profiles is optional: it needs protobuf and the symbolizer."""
+    if name not in __all__:
+        raise AttributeError(f"module 'selfprof' has no attribute {name!r}")
+    from selfprof._analysis import loading
+
+    return getattr(loading, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

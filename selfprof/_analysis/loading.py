@@ -1,4 +1,4 @@
-"""`load`, `merge` and `read_samples`. Loaded by `import selfprof`, so its imports are lazy."""
+"""`load`, `merge` and `read_samples`."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -10,15 +10,17 @@ from selfprof._analysis.profile import (
     path_argument,
     resolve_samples,
 )
-from selfprof._model import label_keys
+from selfprof._formats import detect
+from selfprof._formats.spool import reader
+from selfprof._formats.spool.totals import add_up
+from selfprof._model import label_keys, operations
 from selfprof._model.profile import ProfileData
 from selfprof._support.errors import Error, FormatError, OptionError
-from selfprof._support.hints import TYPE_CHECKING
+from selfprof._support.memo import Memo
 from selfprof._support.options import NativeSymbolizer, Options, resolve
 from selfprof._support.warnings import warn_once
-
-if TYPE_CHECKING:
-    from selfprof._symbols.symbolizer import Symbolizer
+from selfprof._symbols.hiding import names_library
+from selfprof._symbols.symbolizer import Symbolizer
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None]
@@ -51,8 +53,6 @@ def load(
     - `timed` keeps the times of samples, which a timeline needs.
     - `dwarf`, `debug_dirs`, `interpreter_frames` and `symbolizer` are as in `start()`.
     """
-    from selfprof._model import operations
-
     name = path_argument(path)
     _check_seconds(since, until)
     wanted = _wanted_labels(thread, labels)
@@ -70,7 +70,6 @@ def load(
 
 def merge(profiles: Iterable[Profile]) -> Profile:
     """Add up profiles. Their durations add up too, as in `go tool pprof`."""
-    from selfprof._model import operations
 
     def data_of(profile: Profile) -> ProfileData:
         if not isinstance(profile, Profile):
@@ -101,20 +100,19 @@ def read_samples(
     With `follow` it waits for more at the end of the file, until the program stops sampling or
     `until` has passed. Notices go to the `selfprof` logger.
     """
-    from selfprof._formats import spool
-    from selfprof._model.operations import select
-
     name = path_argument(path)
     _check_seconds(since, until)
     wanted = _wanted_labels(thread, labels)
     symbols = _Symbols(dwarf, debug_dirs, hide, interpreter_frames, symbolizer, None)
 
     def samples() -> Iterator[Sample]:
-        for recording in spool.read(name, follow=follow, since=since, until=until, expect_end=True):
+        for recording in reader.read(
+            name, follow=follow, since=since, until=until, expect_end=True
+        ):
             data = symbols.get().symbolize(recording)
             for notice in data.notices:
                 warn_once(f"{name}: {notice}", f"{name}: {notice}")
-            yield from resolve_samples(select(data, labels=wanted))
+            yield from resolve_samples(operations.select(data, labels=wanted))
 
     return samples()
 
@@ -144,10 +142,8 @@ class _Symbols:
         self._progress = progress
         self._symbolizer: Symbolizer | None = None
 
-    def get(self) -> "Symbolizer":
+    def get(self) -> Symbolizer:
         if self._symbolizer is None:
-            from selfprof._symbols.symbolizer import Symbolizer
-
             self._symbolizer = Symbolizer(self._options, offline=True, progress=self._progress)
         return self._symbolizer
 
@@ -155,13 +151,9 @@ class _Symbols:
         """For a profile that already has its names."""
         if not self._options.hide:
             return data
-        from selfprof._model.operations import rewrite
-        from selfprof._support.memo import Memo
-        from selfprof._symbols.hiding import names_library
-
         names = self._options.hide
         hidden = Memo[str, bool](lambda path: any(names_library(name, path) for name in names))
-        return rewrite(
+        return operations.rewrite(
             data, lambda frame: None if frame.library and hidden[frame.library] else frame
         )
 
@@ -174,10 +166,8 @@ def _read(
     symbols: _Symbols,
     progress: _Progress | None,
 ) -> Iterator[ProfileData]:
-    from selfprof._formats import detect, spool
-
-    if spool.is_spool(path):
-        for recording in spool.add_up(path, since, until, timed=timed, progress=progress):
+    if reader.is_spool(path):
+        for recording in add_up(reader.blocks(path, since, until, progress=progress), timed=timed):
             yield symbols.get().symbolize(recording)
         return
     try:

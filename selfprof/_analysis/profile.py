@@ -1,12 +1,18 @@
-"""The public Profile. Loaded by `import selfprof`, so it imports what it needs when it needs it."""
+"""The public Profile."""
 
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from selfprof._analysis.encoding import encoder_for
+from selfprof._formats.files import write_atomically
+from selfprof._formats.suffixes import suffix_of
+from selfprof._model.operations import rewrite, select
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, ProfileData, ValueType
 from selfprof._support.errors import OptionError
-from selfprof._support.hints import NamedTuple
+from selfprof._support.text import valid_text
 
 _MAX_CACHED_FRAMES = 1_000_000
 
@@ -26,8 +32,17 @@ class Sample(NamedTuple):
 class Profile:
     """Symbolized samples, from `stop()`, `snapshot()`, `load()` or `merge()`. Never changes."""
 
-    def __init__(self, data: ProfileData) -> None:
-        self._data = data
+    def __init__(self, data: ProfileData | Callable[[], ProfileData]) -> None:
+        self._source = data
+
+    @cached_property
+    def _data(self) -> ProfileData:
+        source = self._source
+        self._source = data = source() if callable(source) else source
+        return data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Profile, (self._data,)
 
     @property
     def cpu_ns(self) -> int:
@@ -55,11 +70,8 @@ class Profile:
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Write a file, in the format that the suffix of `path` names."""
-        from selfprof import _formats
-        from selfprof._formats.files import write_atomically
-
         name = path_argument(path)
-        write_atomically(name, _formats.encode(self._data, _formats.suffix_of(name)))
+        write_atomically(name, encoder_for(suffix_of(name))(self._data))
 
     def filter(
         self,
@@ -76,8 +88,6 @@ class Profile:
         searched for in function names, source files and libraries. `labels` maps each key to the
         wanted value, or to a list of them.
         """
-        from selfprof._model.operations import select
-
         wanted = labels_argument(labels)
         return Profile(select(self._data, focus=focus, ignore=ignore, hide=hide, labels=wanted))
 
@@ -86,17 +96,14 @@ class Profile:
 
         Return `frame._replace(name=...)` to rename it, or None to give its time to its caller.
         """
-        from selfprof._model.operations import rewrite
-
         if not callable(function):
             raise OptionError(f"rewrite() takes a function of one frame, not {function!r:.80}")
         return Profile(rewrite(self._data, lambda frame: _checked(function(frame))))
 
     def __str__(self) -> str:
-        from selfprof._reports import text
-        from selfprof._reports.terminal import wants_color
+        from selfprof._reports import terminal, text  # a process that only spools does without
 
-        return text.render(self._data, color=wants_color(sys.stdout))
+        return text.render(self._data, color=terminal.wants_color(sys.stdout))
 
     def __repr__(self) -> str:
         name, unit = shown = self._data.value_types[-1]
@@ -154,8 +161,6 @@ def resolve_samples(data: ProfileData) -> Iterator[Sample]:
 
 def _checked(frame: object) -> Frame | None:
     """Fail where the mistake is, and not later inside a writer."""
-    from selfprof._support.text import valid_text
-
     if frame is None:
         return None
     if (

@@ -7,6 +7,7 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from selfprof._reports.words import printable
 from selfprof._support.errors import Error
 
 _COMMANDS = {
@@ -70,8 +71,6 @@ def _discard_output() -> None:
 
 
 def _fail(message: str) -> int:
-    from selfprof._reports.words import printable
-
     print(f"selfprof: {printable(message)}", file=sys.stderr)
     return _ERROR_STATUS
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from selfprof._support.errors import OptionError
-from selfprof._support.options import DEFINITIONS, Options
+from selfprof._support.options import DEFINITIONS, DIRECTORY_BYTES, Options
 
 _PREFIX = "option_"
 _METAVARS = {
@@ -33,7 +33,7 @@ def add_option_flags(
         settings: dict[str, Any] = {"metavar": _METAVARS.get(name, "NAME")}
         remark = "" if default is None else f" (default: {default})"
         if name == "max_bytes":
-            remark = f" (default: {default >> 20}M)"
+            remark = f" (default: {DIRECTORY_BYTES >> 20}M for a directory)"
         elif isinstance(default, bool):
             settings, remark = {"action": argparse.BooleanOptionalAction}, ""
         elif isinstance(default, tuple):

@@ -4,7 +4,7 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 
-from selfprof import _formats
+from selfprof._formats.suffixes import suffix_of
 from selfprof._support.errors import OptionError
 
 
@@ -27,4 +27,4 @@ def output_suffix(output: str | None, suffixes: Sequence[str], inputs: Iterable[
         os.path.exists(path) and os.path.samefile(path, output) for path in inputs
     ):
         raise OptionError(f"cannot write {output}: it is also an input")
-    return _formats.suffix_of(output)
+    return suffix_of(output)

@@ -3,18 +3,17 @@
 import argparse
 import sys
 
-from selfprof import _formats
+from selfprof._analysis.encoding import encoder_for
 from selfprof._cli import inputs, outputs
 from selfprof._cli.progress import Progress
 from selfprof._formats.files import write_atomically
+from selfprof._formats.suffixes import FINISHED
 from selfprof._model import operations
 from selfprof._model.profile import ProfileData
 from selfprof._reports import html, text
 from selfprof._reports.terminal import UNLIMITED, Page
 from selfprof._reports.words import printable
-from selfprof._support.options import SPOOL
 
-_SUFFIXES = [suffix for suffix in _formats.SUFFIXES if suffix != SPOOL]
 _WITH_TIMES = (".html", ".speedscope.json", ".firefox.json")
 _VIEWS = (None, ".txt", ".svg", ".html")  # the others hold data, with parked threads and all
 
@@ -26,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="a pprof file, a spool, folded stacks or a directory of them; several are added up",
     )
-    outputs.add_output_flags(parser, _SUFFIXES)
+    outputs.add_output_flags(parser, FINISHED)
     inputs.add_limit_flag(parser, text.TOP_FUNCTIONS)
     parser.add_argument(
         "--group-by",
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    suffix = outputs.output_suffix(arguments.output, _SUFFIXES, arguments.files)
+    suffix = outputs.output_suffix(arguments.output, FINISHED, arguments.files)
     page = Page(UNLIMITED, color=False) if suffix else Page.suiting(sys.stdout)
     with Progress("reading") as progress:
         data = inputs.read(arguments.files, arguments, progress, timed=suffix in _WITH_TIMES)
@@ -55,7 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
         elif suffix == ".html":
             write_atomically(arguments.output, html.encode(data, source=arguments.source))
         elif suffix:
-            write_atomically(arguments.output, _formats.encode(data, suffix))
+            write_atomically(arguments.output, encoder_for(suffix)(data))
     if suffix is None:
         page.write(sys.stdout)
     elif suffix not in _VIEWS:  # most of these formats have no place for notices

@@ -13,6 +13,7 @@ from typing import Any
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._model.profile import ProfileData
 from selfprof._profiler import launch
+from selfprof._reports import text
 from selfprof._support.errors import Error
 from selfprof._support.options import environment_name, resolve
 
@@ -47,7 +48,7 @@ def main(arguments: argparse.Namespace) -> int:
     while frame:
         hidden.append(frame.f_code)
         frame = frame.f_back
-    launch.begin(options, hidden, None if arguments.quiet else _show)
+    launch.begin(options, os.path.basename(words[0]), hidden, None if arguments.quiet else _show)
     return _run(program)
 
 
@@ -129,8 +130,6 @@ def _run(program: Callable[[], None]) -> int:
 
 
 def _show(data: ProfileData, written: str | None) -> None:
-    from selfprof._reports import text
-
     stream = sys.__stderr__
     if stream is not None and not stream.closed:
         if sys.stdout is not None and not sys.stdout.closed:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from selfprof._cli import inputs
 from selfprof._cli.flags import given_options
-from selfprof._formats import spool
+from selfprof._formats.spool import reader
 from selfprof._model import operations
 from selfprof._model.profile import ProfileData
 from selfprof._reports import terminal, text
@@ -44,7 +44,7 @@ def main(arguments: argparse.Namespace) -> int:
     is_live = not arguments.once and os.name == "posix" and terminal.is_capable(sys.stdout)
     # A program that has just been started may not have made its spool yet.
     is_awaited = is_live and not os.path.exists(arguments.spool)
-    if not is_awaited and not spool.is_spool(arguments.spool):
+    if not is_awaited and not reader.is_spool(arguments.spool):
         os.stat(arguments.spool)  # has the better message, if there is no such file
         raise FormatError(
             f"{arguments.spool} is not a spool; `selfprof run -o NAME.spool` writes one"
@@ -73,7 +73,7 @@ class _Recent:
         self.error: Exception | None = None
 
     def read(self, *, follow: bool) -> None:
-        for recording in spool.read(self._path, follow=follow, since=-self._seconds):
+        for recording in reader.read(self._path, follow=follow, since=-self._seconds):
             data = operations.aggregate(self._symbolizer.symbolize(recording))
             self.parts = (*self._still_wanted(data), data)
 

@@ -53,7 +53,11 @@ def _chunks(file: BinaryIO, limit: int, subject: str) -> Iterator[bytes]:
 def _zstd() -> Any:
     name = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
     try:
-        return __import__(name, fromlist=["_"])
+        if sys.version_info >= (3, 14):
+            from compression import zstd
+        else:
+            from backports import zstd
+        return zstd
     except ImportError:
         raise FormatError(
             f"it is compressed with zstd, and {name} is not installed: "

@@ -24,9 +24,13 @@ def write_atomically(path: str, content: bytes) -> None:
         raise Error(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def temporary_beside(path: str) -> str:
+    """Hidden and without a profile's suffix, so that readers of the directory pass it by."""
+    return os.path.join(os.path.dirname(path), f".selfprof-{os.urandom(8).hex()}.tmp")
+
+
 def _replace(path: str, content: bytes, old_mode: int | None) -> None:
-    # Hidden and without a profile's suffix, so that readers of the directory pass it by.
-    temporary = os.path.join(os.path.dirname(path), f".selfprof-{os.urandom(8).hex()}.tmp")
+    temporary = temporary_beside(path)
     file = open(temporary, "xb")  # noqa: SIM115 (only a file that we made may be removed below)
     try:
         with file:

@@ -4,9 +4,8 @@ import os
 import sys
 from collections.abc import Callable
 from time import process_time
+from typing import Any
 
-from selfprof._profiler.session import Session
-from selfprof._support.hints import Any
 from selfprof._support.options import Options
 
 _LAST = -1000  # of a worker's finalizers
@@ -67,7 +66,7 @@ class _SavingPut:
         if began >= self._due:
             self._save()
             now = process_time()
-            # The first save is mostly imports, so it says nothing about the next.
+            # The first save reads symbol tables, so it says nothing about the next.
             self._cost = min(now - began, self._cost or 1.0) if self._due else 0.0
             self._due = now + max(now * _UNSAVED_SHARE, self._cost * _UNSAVED_COSTS)
         self._put(result)
@@ -99,14 +98,13 @@ def _arrive(key: object, options: Options, begin: _Begin) -> _Passenger:
 
 
 def _inherited_settings() -> dict[str, object]:
-    from multiprocessing.process import current_process
+    settings: dict[str, object] = sys.modules["multiprocessing.process"].current_process()._config
+    return settings
 
-    return current_process()._config  # type: ignore[attr-defined, no-any-return]
 
-
-def follow(key: object, session: Session, begin: _Begin) -> None:
-    if session.options.children:
-        _inherited_settings()[f"selfprof {key}"] = _Passenger(key, session.options, begin)
+def follow(key: object, options: Options, begin: _Begin) -> None:
+    if options.children:
+        _inherited_settings()[f"selfprof {key}"] = _Passenger(key, options, begin)
 
 
 def unfollow(key: object) -> None:

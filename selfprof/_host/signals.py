@@ -4,7 +4,7 @@ Otherwise the next sample would reach that handler, or kill the process. Celery'
 set a handler that exits.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal` calls this, and is slow to import
+import _signal  # type: ignore[import-not-found]  # `signal.signal` calls this
 from collections.abc import Callable
 from functools import wraps
 

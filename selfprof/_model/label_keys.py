@@ -7,5 +7,6 @@ STATE = "state"  # wall mode: running, runnable, gil or blocked
 GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the GIL
 GIL_HOLDER_THREAD = "gil_holder_thread"
 PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
+OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, PARKED)
 
 OTHER = "[other]"  # a label's value, once its key has too many

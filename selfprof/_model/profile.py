@@ -1,6 +1,7 @@
 """A profile as plain symbolized data, shaped like pprof's. Every string encodes as UTF-8."""
 
-from selfprof._support.hints import Literal, NamedTuple
+from typing import Literal, NamedTuple
+
 from selfprof._support.text import Labels
 
 Kind = Literal["python", "native", "kernel", "marker"]

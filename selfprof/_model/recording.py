@@ -5,8 +5,9 @@ Every string here encodes as UTF-8, except `Module.path`, which is as `os.fsdeco
 
 from collections.abc import Iterable, Sequence
 from struct import pack
+from typing import Literal, NamedTuple
 
-from selfprof._support.hints import Literal, NamedTuple
+from selfprof._model.profile import CPU, SAMPLES, WALL, ValueType
 from selfprof._support.text import Labels
 
 
@@ -67,14 +68,13 @@ class NamedFrame(NamedTuple):
 RawFrame = PythonFrame | NativeFrame | NamedFrame
 
 
-class RawSample(NamedTuple):
+class Row(NamedTuple):
+    """One sample, or the total of equal ones."""
+
     stack: bytes  # indexes into Recording.frames, leaf first: see pack_stack
     labels: Labels
-    samples: int  # how many were taken; 0 for time that was only accounted for
-    weight: int  # CPU nanoseconds, or the number of events if Window.event is not "cpu"
-    wall_ns: int = 0
+    values: tuple[int, ...]  # one for each of Window.value_types
     time_ns: int = 0  # Unix time; 0 once samples have been added up
-    span: int = 0  # the request it belongs to, if any; has meaning inside the process only
 
 
 class Window(NamedTuple):
@@ -84,24 +84,29 @@ class Window(NamedTuple):
     command: str  # the program's name, without its arguments
     mode: str  # "cpu" or "wall"
     event: str  # "cpu", or a perf event such as "page-faults"
-    period: int  # between samples, in the unit of RawSample.weight
+    period: int  # between samples, in CPU nanoseconds or in events
     start_ns: int  # Unix time
     duration_ns: int
     system_ns: int = 0  # CPU time that the process spent in the kernel, by getrusage
     notices: tuple[str, ...] = ()  # what a reader of the profile should know
-    total: int = 0  # what the weights should add up to, by the process's own count; 0 if unknown
+    value_types: tuple[ValueType, ...] = (SAMPLES, CPU)
 
 
 class Recording(NamedTuple):
-    """The samples of one window.
-
-    The collector makes one about every second. Consecutive ones share one `frames` list, which
-    only grows; when it reaches its cap, the collector begins a new list.
-    """
+    """The rows of one window. Those of one spool may share their list of frames."""
 
     window: Window
     frames: list[RawFrame]
-    samples: list[RawSample]
+    rows: list[Row]
+
+
+def weight_type_of(event: str) -> ValueType:
+    return CPU if event == "cpu" else ValueType(event, "count")
+
+
+def value_types_of(mode: str, event: str) -> tuple[ValueType, ...]:
+    """In the order of the core's sp_value."""
+    return (SAMPLES, weight_type_of(event), *([WALL] if mode == "wall" else []))
 
 
 def pack_stack(indexes: Iterable[int]) -> bytes:

@@ -1,8 +1,9 @@
-/* The life cycle: prepare, start, take and stop.
+/* The life cycle: prepare, start and stop.
  * Nothing that the handler uses is ever freed, so a late signal always finds it. */
 #include <string.h>
 
 #include "base/ring.h"
+#include "cpython/post.h"
 #include "cpython/pystate.h"
 #include "fork.h"
 #include "modules/modules.h"
@@ -10,7 +11,10 @@
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
-#include "store/aggregate.h"
+#include "store/codes.h"
+#include "store/drain.h"
+#include "store/subscribers.h"
+#include "store/thread_names.h"
 #include "store/watcher.h"
 #include "unwind/unwind.h"
 
@@ -56,8 +60,15 @@ const char *sp_prepare(void) {
     if (problem || (problem = prepare_once()))
         return problem;
     pthread_mutex_lock(&work_lock);
-    digest_reset();
+    if (fork_is_new_child()) { /* all of this is the parent's, and a record may be half written */
+        ring_clear(&sample_ring);
+        subscribers_remove_all();
+    }
+    drain_ring();
+    codes_clear();
+    thread_names_clear();
     memset(&counters, 0, sizeof counters);
+    post_allow(true);
     pthread_mutex_unlock(&work_lock);
     return NULL;
 }
@@ -72,6 +83,7 @@ void sp_start(const struct sp_config *wanted) {
         threads_scan(true);
         if (config.wall)
             wall_begin();
+        meters_begin_counting();
         handler_enable();
         threads_arm();
     }
@@ -86,37 +98,16 @@ void sp_stop(void) {
         broken = "a thread is stuck inside the signal handler";
     if (config.period && config.wall)
         wall_report(true);
+    drain_ring();
+    if (config.period)
+        meters_count();
     config.period = broken ? config.period : 0;
     config.wall = false;
     pthread_mutex_unlock(&work_lock);
 }
 
-const struct sp_batch *sp_take(bool settle) {
-    pthread_mutex_lock(&work_lock);
-    modules_refresh();
-    digest_ring();
-    if (config.period && config.wall)
-        wall_report(settle);
-    const struct sp_batch *batch = digest_take();
-    pthread_mutex_unlock(&work_lock);
-    return batch;
-}
-
-void sp_end_epoch(void) {
-    pthread_mutex_lock(&work_lock);
-    digest_end_epoch();
-    pthread_mutex_unlock(&work_lock);
-}
-
-uint32_t sp_reserve_frames(uint32_t amount) {
-    pthread_mutex_lock(&work_lock);
-    uint32_t first = digest_reserve_frames(amount);
-    pthread_mutex_unlock(&work_lock);
-    return first;
-}
-
-const char *sp_own_threads_start(uintptr_t collector) {
-    return own_threads_start(watcher_run, collector);
+const char *sp_own_threads_start(uintptr_t exporter) {
+    return own_threads_start(watcher_run, exporter);
 }
 
 struct sp_counters *sp_counters(void) {

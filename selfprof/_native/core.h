@@ -17,92 +17,63 @@ struct sp_config {
     int signal;      /* of the timers */
     int perf_signal; /* 0 for no perf events */
     bool kernel, native, wall;
-    bool timed;              /* keep each sample apart, rather than add up equal ones */
     bool interpreter_frames; /* keep its eval frames, and the places inside its other functions */
 };
 
-/* Frame ids below SP_MARKERS are these, in every epoch. */
-enum sp_marker {
-    SP_LOST,
-    SP_UNSAMPLED,
-    SP_SELFPROF,
-    SP_TRUNCATED,
-    SP_NATIVE_GAP,
-    SP_PARTIAL,
-    SP_NO_PYTHON,
-    SP_AWAITING,
-    SP_MARKERS
+/* The values of a row. */
+enum sp_value {
+    SP_SAMPLES,
+    SP_WEIGHT, /* CPU nanoseconds, or events */
+    SP_WALL,
+    SP_VALUES
 };
 
-enum sp_kind {
-    SP_PYTHON,
-    SP_NATIVE,
-    SP_KERNEL,
-    SP_MARKER,
-    SP_RESERVED
+enum sp_form {
+    SP_TOTALS,
+    SP_STREAM,
+    SP_BY_REQUEST
 };
 
-enum sp_role {
-    SP_LEAF,
-    SP_EVAL,
-    SP_BETWEEN,
-    SP_ROOT
+/* What a subscriber needs. */
+struct sp_needs {
+    enum sp_form form;
+    enum sp_event event;
+    uint32_t values;  /* a bit for each sp_value */
+    size_t max_bytes; /* of a table of totals; or of a stream's file, and then it may be 0 */
+    size_t max_earlier_bytes; /* of the totals of the intervals that have been taken */
 };
 
-enum sp_state {
-    SP_RUNNING,
-    SP_RUNNABLE,
-    SP_GIL,
-    SP_BLOCKED
+enum sp_part {
+    SP_WHOLE,
+    SP_INTERVAL /* since the last one */
 };
 
-/* Python unpacks the next four with the struct module: keep decode.py in step. */
-struct sp_sample {
-    int64_t time_ns; /* CLOCK_MONOTONIC */
-    int64_t weight, wall_ns;
-    uint32_t tid, count, state;
-    uint32_t stack_start, labels_start, labels_end; /* in the heap: frame ids, then labels */
-    uint32_t holder_frame, holder_tid;              /* of the GIL, in state SP_GIL; else 0 */
+/* Of a stream. */
+struct sp_health {
+    uint64_t bytes, failures;
+    int error; /* the errno of the last failure */
 };
 
-/* Describes the next frame id. */
-struct sp_frame {
-    uint64_t address;
-    uint32_t kind, role;
-    uint32_t owner;  /* index of the code, or id of the module */
-    uint32_t detail; /* the line, or the offset in the function */
-};
-
-/* Describes the next code index. Module name, qualified name and file name follow it. */
-struct sp_code {
-    int32_t first_line;
-    uint32_t sizes[3];  /* in bytes */
-    uint32_t widths[3]; /* bytes a character */
-};
-
-/* The path, the build id and the image follow it. */
-struct sp_module {
-    uint64_t bias, start, end, file_offset, inode;
-    uint32_t id, interpreter;
-    uint32_t sizes[3];
-    uint32_t unused;
+/* The first argument of post(kind, number, content). */
+enum sp_post {
+    SP_THREAD_NAMED,   /* its id in the kernel, and its name in UTF-8 */
+    SP_REQUEST_ROUTED, /* these three: its number, and its labels as a marshalled dict */
+    SP_REQUEST_ENDED,
+    SP_SLOW_REQUEST_ENDED,
+    SP_TASK_WAITED /* nanoseconds; and, marshalled, its thread, its labels and then its frames */
 };
 
 struct sp_buffer {
     char *data;
     size_t size, capacity;
-};
-
-/* What has been gathered since the last take. */
-struct sp_batch {
-    bool ends_epoch; /* frame ids and code indexes start again after this batch */
-    struct sp_buffer samples, heap, frames, codes, modules;
+    bool failed; /* for lack of memory */
 };
 
 /* These only rise, until sp_prepare. */
 struct sp_counters {
     uint64_t samples;
-    uint64_t lost_weight;
+    uint64_t total_weight; /* by the process's own count; the next three are parts of it */
+    uint64_t sampled_weight, own_weight, lost_weight;
     uint64_t lost_ring_full, lost_backlog_full, lost_no_scratch, lost_small_stack;
     uint64_t backed_off;
     uint64_t partial_python_stacks, truncated_stacks;
@@ -110,9 +81,11 @@ struct sp_counters {
     uint64_t threads_armed, threads_unarmed, threads_without_perf;
     uint64_t handler_ns;
     uint64_t signal_taken;
+    uint64_t activity; /* in wall mode: how often a look has found that a thread had run */
+    uint64_t summons; /* how often the watcher has woken the exporter with a question or bad news */
 };
 
-/* Find the interpreter's structures, test the checked reads and forget all samples.
+/* Find the interpreter's structures, test the checked reads and reset the counters.
  * Call it while stopped: first of all, and again after a fork. */
 const char *sp_prepare(void);
 
@@ -138,23 +111,54 @@ void sp_stop(void);
 /* Arm the calling thread now, and let our signals through to it if asked. */
 void sp_thread_begin(bool unblock);
 
-/* The batch is valid until the next call. `settle` also closes the waits that are under way. */
-const struct sp_batch *sp_take(bool settle);
+/* What `threading.get_ident` gives, unless green threads have replaced it. */
+uintptr_t sp_thread_ident(void);
 
-/* For a caller that failed to read a batch: drop the one under way, and start the ids again. */
-void sp_end_epoch(void);
+/* Append the built-in function `post` to a Python list. It keeps the GIL, and never waits. */
+void sp_make_post(uintptr_t list);
 
-/* Frame ids for the caller to define. They belong to the next batch. 0 if there is no room. */
-uint32_t sp_reserve_frames(uint32_t count);
+/* A subscriber gets the rows from now on, until it is closed. Returns its number, or 0 without
+ * memory. Once it has unsubscribed, calls with that number do nothing. */
+uint32_t sp_subscribe(const struct sp_needs *);
+void sp_close(uint32_t subscriber);
+void sp_unsubscribe(uint32_t subscriber);
+
+/* The spool entries that begin each of its segments, and those that begin each set of labels. */
+void sp_describe(uint32_t subscriber, const char *preamble, size_t preamble_size,
+                 const char *labels, size_t labels_size);
+
+/* Bring the counters and all streams up to now. `settle` also closes the waits under way. */
+void sp_flush(bool settle);
+
+/* The next three fill a buffer that starts zeroed, and that must be released. */
+
+/* Balanced totals, as a segment of a spool. `request` is for the form SP_BY_REQUEST. */
+void sp_take(uint32_t subscriber, enum sp_part, uint64_t request, struct sp_buffer *out);
+
+/* The numbers (uint64_t) of the requests that have rows, but no labels yet. */
+void sp_list_unlabelled(bool settle, struct sp_buffer *out);
+
+/* The addresses (uint64_t) of generated and kernel code that a stream has written unnamed. */
+void sp_take_unnamed(uint32_t subscriber, struct sp_buffer *out);
+
+void sp_release(struct sp_buffer *);
+
+/* A stream takes over this file, in place of its last one. If the host closes the descriptor,
+ * `path` is opened. `spare_path` is for the copy that trims it. Either may be empty. */
+void sp_attach(uint32_t subscriber, int descriptor, const char *path, const char *spare_path);
+
+/* Append spool entries to a stream. */
+void sp_append(uint32_t subscriber, const char *entries, size_t size);
+
+struct sp_health sp_health(uint32_t subscriber);
 
 /* The address never changes. */
 struct sp_counters *sp_counters(void);
 
-/* Our two threads: the watcher, and one that calls the Python callable `collector(turn)`.
- * If they are running already, they are only woken. */
-const char *sp_own_threads_start(uintptr_t collector);
+/* Our two threads: the watcher, and the exporter, which calls the Python callable
+ * `exporter(turn)` each time that it is woken. */
+const char *sp_own_threads_start(uintptr_t exporter);
 void sp_own_threads_stop(void);
-int64_t sp_own_threads_cpu_ns(void);
 
 /* Around a fork by Python, in the parent. */
 void sp_own_threads_pause(void);
@@ -163,8 +167,16 @@ void sp_own_threads_resume(void);
 /* In the child of a fork by C, call `callable(0)` once Python runs again. It must live for good. */
 void sp_call_after_c_fork(uintptr_t callable);
 
-/* For the collector. Sleeps, and returns false as soon as the collector of this turn should end. */
-bool sp_collector_wait(uint32_t turn, int64_t ns);
+/* Wake the exporter after this long, unless it is due sooner. */
+void sp_wake_exporter(int64_t delay_ns);
+
+/* In wall mode, wake it once, as soon as any thread of the host has run. */
+void sp_wake_exporter_on_activity(void);
+
+/* For the exporter: sleep until it is woken, or for a while. False as soon as its turn has ended.
+ */
+bool sp_exporter_wait(uint32_t turn);
+bool sp_exporter_pause(uint32_t turn, int64_t ns);
 
 /* Append (thread id, running event loop) to a Python list for each thread that has one. */
 void sp_list_event_loops(uintptr_t list);

@@ -1,14 +1,16 @@
 #include "fork.h"
 
 #include "base/signals.h"
+#include "cpython/post.h"
 #include "cpython/pystate.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
+#include "store/subscribers.h"
 #include "store/watcher.h"
 
-#define COLLECTOR_PATIENCE (100 * MILLISECOND) /* it may be waiting for a disk or a server */
+#define EXPORTER_PATIENCE (100 * MILLISECOND) /* it may be waiting for a disk or a server */
 #define WATCHER_PATIENCE (2 * SECOND) /* it may wait for the loader, whose holder wants the GIL */
 
 /* Guarded by `own_threads_lock`. */
@@ -18,20 +20,20 @@ static struct {
 } forking;
 
 static uintptr_t on_child;
-static bool unclean;
+static bool unclean, is_new_child;
 
 static bool lock_within(pthread_mutex_t *lock, int64_t ns) {
     struct timespec deadline = to_timespec(clock_ns(CLOCK_REALTIME) + ns);
     return pthread_mutex_timedlock(lock, &deadline) == 0;
 }
 
-/* A child that skips Python's fork hooks keeps the GIL as it was. It would hang if the collector
+/* A child that skips Python's fork hooks keeps the GIL as it was. It would hang if the exporter
  * held the GIL then, or had asked for it. */
 static bool close_gate(void) {
-    if (pthread_mutex_trylock(&collector_gate) == 0)
+    if (pthread_mutex_trylock(&exporter_gate) == 0)
         return true;
     uintptr_t released = pystate_release_gil();
-    bool closed = lock_within(&collector_gate, COLLECTOR_PATIENCE);
+    bool closed = lock_within(&exporter_gate, EXPORTER_PATIENCE);
     pystate_restore_gil(released);
     return closed;
 }
@@ -53,7 +55,7 @@ static void before_fork(void) {
 static void after_fork(void) {
     sigset_t signals = forking.signals;
     if (forking.holds_gate)
-        pthread_mutex_unlock(&collector_gate);
+        pthread_mutex_unlock(&exporter_gate);
     if (forking.holds_work)
         pthread_mutex_unlock(&work_lock);
     pthread_mutex_unlock(&threads_lock);
@@ -73,14 +75,18 @@ static void after_fork_in_child(void) {
     threads_after_fork();
     own_threads_after_fork();
     memory_after_fork();
+    post_allow(false);
     config.period = 0;
+    is_new_child = true;
     unclean |= !forking.holds_work;
-    if (forking.holds_work)
+    if (forking.holds_work) {
         modules_after_fork();
-    else
+        subscribers_after_fork();
+    } else {
         pthread_mutex_init(&work_lock, NULL);
+    }
     if (!forking.holds_gate)
-        pthread_mutex_init(&collector_gate, NULL);
+        pthread_mutex_init(&exporter_gate, NULL);
     if (forking.revive)
         pystate_call_soon(revive);
     after_fork();
@@ -88,6 +94,10 @@ static void after_fork_in_child(void) {
 
 bool fork_install_handlers(void) {
     return pthread_atfork(before_fork, after_fork, after_fork_in_child) == 0;
+}
+
+bool fork_is_new_child(void) {
+    return __atomic_exchange_n(&is_new_child, false, __ATOMIC_RELAXED);
 }
 
 bool fork_was_unclean(void) {

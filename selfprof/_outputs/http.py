@@ -1,20 +1,24 @@
 """One HTTP POST that ends by a deadline, however slowly the server reads or answers.
 
-It uses the C module's sockets, with TLS through buffers, since gevent leaves those alone. Its
-stand-ins would give each of our threads an event loop and a thread pool, and never free them.
+It uses the C modules behind `socket` and `ssl`, which gevent and eventlet leave alone. Their
+stand-ins would give each of our threads an event loop, and never free it. Nor can it use
+`http.client`: that imports `ssl`, which those two must patch before anyone has imported it.
 """
 
 import _socket
-import io
-import ssl
+import _ssl
+import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from http.client import HTTPConnection, HTTPException
 from time import monotonic
 from typing import Any, TypeVar
 
+_MAX_HEAD_BYTES = 1 << 16
 _MAX_ANSWER_BYTES = 300
 _CHUNK_BYTES = 1 << 16
+_STATUS = re.compile(rb"HTTP/1\.\d (\d{3})\b")
+_LENGTH = re.compile(rb"(?im)^content-length: *(\d{1,18})")
+_CHUNKED = re.compile(rb"(?im)^transfer-encoding: *chunked")
 
 _Result = TypeVar("_Result")
 
@@ -24,8 +28,10 @@ class Server:
 
     def __init__(self, host: str, port: int, *, tls: bool) -> None:
         self._host, self._port, self._tls = host, port, tls
-        self._context: ssl.SSLContext | None = None
+        self._context: Any = None
         self._addresses: list[Any] = []
+        name = f"[{host}]" if ":" in host else host
+        self._authority = name if port == (443 if tls else 80) else f"{name}:{port}"
 
     def post(
         self, target: str, headers: Mapping[str, str], body: bytes, deadline: float, *, lookup: bool
@@ -34,23 +40,24 @@ class Server:
 
         No deadline can end a name lookup. Without `lookup`, the last one's result is used again.
         """
-        if lookup or not self._addresses:
-            self._addresses = _socket.getaddrinfo(self._host, self._port, 0, _socket.SOCK_STREAM)
+        if lookup or not self._addresses:  # text as the host would import a codec
+            host = self._host.encode()
+            self._addresses = _socket.getaddrinfo(host, self._port, 0, _socket.SOCK_STREAM)
+        fields = {"Host": self._authority, "Content-Length": len(body), "Connection": "close"}
+        lines = [f"{name}: {value}\r\n" for name, value in {**fields, **headers}.items()]
         with closing(self._connect(deadline)) as connected:
             stream = _Stream(connected, deadline)
             if self._tls:
-                self._context = self._context or ssl.create_default_context()
-                stream = _TlsStream(connected, deadline, self._context, self._host)
-            connection = HTTPConnection(self._host, self._port)
-            connection.default_port = 443 if self._tls else 80
-            connection.sock = stream
-            try:
-                connection.request("POST", target, body, {**headers, "Connection": "close"})
-                with connection.getresponse() as response:
-                    text = response.read(_MAX_ANSWER_BYTES) if response.status >= 300 else b""
-                    return response.status, text.decode(errors="replace").strip()
-            except HTTPException as error:
-                raise OSError(f"the answer is not HTTP ({type(error).__name__})") from None
+                stream = _TlsStream(connected, deadline, self._tls_context(), self._host)
+            stream.send(f"POST {target} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body)
+            return _read_answer(stream)
+
+    def _tls_context(self) -> Any:
+        if self._context is None:  # this protocol checks the certificate and the host's name
+            context: Any = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
+            context.set_default_verify_paths()
+            self._context = context
+        return self._context
 
     def _connect(self, deadline: float) -> _socket.socket:
         failure = OSError("the name has no address")
@@ -68,66 +75,68 @@ class Server:
         raise failure
 
 
+def _read_answer(stream: "_Stream") -> tuple[int, str]:
+    status, rest = 100, b""
+    while status < 200:
+        while (
+            b"\r\n\r\n" not in rest and len(rest) < _MAX_HEAD_BYTES and (more := stream.receive())
+        ):
+            rest += more
+        head, separator, rest = rest.partition(b"\r\n\r\n")
+        if not separator or not (found := _STATUS.match(head)):
+            raise OSError("the answer is not HTTP")
+        status = int(found[1])
+    length = _LENGTH.search(head)
+    wanted = min(int(length[1]) if length else _MAX_ANSWER_BYTES, _MAX_ANSWER_BYTES)
+    while status >= 300 and len(rest) < wanted and (more := stream.receive()):
+        rest += more
+    if _CHUNKED.search(head):
+        rest = rest.partition(b"\r\n")[2].partition(b"\r\n")[0]
+    return status, rest[:wanted].decode(errors="replace").strip()
+
+
 def _left(deadline: float) -> float:
     if (seconds := deadline - monotonic()) <= 0:
         raise TimeoutError("timed out")
     return seconds
 
 
-class _Stream(io.RawIOBase):
-    """As much of a socket as http.client needs. The socket's owner closes it."""
-
+class _Stream:
     def __init__(self, connected: _socket.socket, deadline: float) -> None:
         self._socket, self._deadline = connected, deadline
 
-    def sendall(self, content: bytes) -> None:
+    def send(self, content: bytes) -> None:
         self._socket.settimeout(_left(self._deadline))  # of the whole call
         self._socket.sendall(content, _socket.MSG_NOSIGNAL)
 
-    def receive(self, size: int) -> bytes:
+    def receive(self) -> bytes:
         self._socket.settimeout(_left(self._deadline))
-        return self._socket.recv(size)
-
-    def makefile(self, mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def close(self) -> None:
-        """http.client calls this before it has read the answer's body."""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        content = self.receive(len(buffer))
-        buffer[: len(content)] = content
-        return len(content)
+        return self._socket.recv(_CHUNK_BYTES)
 
 
 class _TlsStream(_Stream):
-    def __init__(
-        self, connected: _socket.socket, deadline: float, context: ssl.SSLContext, host: str
-    ) -> None:
+    def __init__(self, connected: _socket.socket, deadline: float, context: Any, host: str) -> None:
         super().__init__(connected, deadline)
-        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
+        self._incoming, self._outgoing = _ssl.MemoryBIO(), _ssl.MemoryBIO()
+        self._tls = context._wrap_bio(self._incoming, self._outgoing, False, host)
         self._drive(self._tls.do_handshake)
 
-    def sendall(self, content: bytes) -> None:
+    def send(self, content: bytes) -> None:
         while content:
             content = content[self._drive(self._tls.write, content[:_CHUNK_BYTES]) :]
 
-    def receive(self, size: int) -> bytes:
-        with suppress(ssl.SSLEOFError):  # many servers close without a farewell
-            return self._drive(self._tls.read, size)
+    def receive(self) -> bytes:
+        with suppress(_ssl.SSLEOFError):  # many servers close without a farewell
+            return bytes(self._drive(self._tls.read, _CHUNK_BYTES))
         return b""
 
     def _drive(self, step: Callable[..., _Result], *arguments: object) -> _Result:
         while True:
             try:
                 result = step(*arguments)
-            except ssl.SSLWantReadError:
+            except _ssl.SSLWantReadError:
                 self._send_pending()
-                if received := super().receive(_CHUNK_BYTES):
+                if received := super().receive():
                     self._incoming.write(received)
                 else:
                     self._incoming.write_eof()
@@ -137,4 +146,4 @@ class _TlsStream(_Stream):
 
     def _send_pending(self) -> None:
         if self._outgoing.pending:
-            super().sendall(self._outgoing.read())
+            super().send(self._outgoing.read())

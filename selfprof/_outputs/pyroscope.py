@@ -9,23 +9,20 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
-from selfprof import _formats
+from selfprof._formats.pprof import writer
 from selfprof._model import label_keys
 from selfprof._model.operations import aggregate
 from selfprof._model.profile import SAMPLES, WALL, IndexedSample, ProfileData, ValueType
-from selfprof._profiler import preload
+from selfprof._outputs.http import Server
 from selfprof._record import sampler
 from selfprof._support.errors import Error, OptionError
 from selfprof._support.memo import Memo
 from selfprof._support.options import Options
 from selfprof._support.pacing import breathe
 from selfprof._support.text import Labels
-
-if TYPE_CHECKING:
-    from selfprof._outputs.http import Server
 
 MAX_WAITING = 32
 MAX_WAITING_BYTES = 8 << 20
@@ -64,9 +61,7 @@ class Pyroscope:
         if options.tenant and not re.fullmatch(r"[!-~]+", options.tenant):
             raise OptionError("tenant may have only ASCII letters, digits and punctuation")
         self._options = options
-        self._address, self._tls = (host, port or (443 if tls else 80)), tls
-        self._server: Server | None = None
-        preload.in_time(options, None, "selfprof._outputs.http")
+        self._server = Server(host, port or (443 if tls else 80), tls=tls)
         self._shown = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
         self._path = quote(url.path.rstrip("/").removesuffix("/ingest"), safe="/%:@") + "/ingest"
         self._headers = {"Content-Type": "application/octet-stream", "User-Agent": "selfprof"}
@@ -87,14 +82,9 @@ class Pyroscope:
         self._closed = False
 
     def deliver(self, data: ProfileData) -> None:
-        # Not sooner, since gevent must patch ssl before its import. Not on the sending thread,
-        # since a fork does not wait for that one, and its child would find the import locked.
-        from selfprof._outputs.http import Server
-
-        self._server = self._server or Server(*self._address, tls=self._tls)
         for kind in _kinds(data):
             for part in _parts(kind):
-                upload = _Upload(self._target(part), _formats.encode(part, ".pb.gz"))
+                upload = _Upload(self._target(part), writer.encode(part))
                 self._waiting.append(upload)
         with self._counting:
             while len(self._waiting) > MAX_WAITING or self._waiting_bytes() > MAX_WAITING_BYTES:
@@ -144,7 +134,7 @@ class Pyroscope:
 
     def _send_all(self, deadline: Callable[[], float], lookup: bool) -> None:
         """Until the first failure that may pass."""
-        while self._server and not self._closed:
+        while not self._closed:
             try:
                 upload = self._waiting[0]
             except IndexError:

@@ -1,14 +1,15 @@
 """The public functions. What needs the C extension is imported only once it is known to exist."""
 
 import os
+import sys
 from collections.abc import Mapping
 from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from selfprof._analysis.profile import Profile
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._record.support import require_extension
 from selfprof._support.errors import Error
-from selfprof._support.hints import TYPE_CHECKING, Any, Literal, Self
 from selfprof._support.options import resolve
 
 if TYPE_CHECKING:
@@ -57,21 +58,19 @@ def snapshot() -> Profile:
     session = lifecycle.find(lifecycle.STARTED) if _in_use else None
     if session is None:
         raise Error(_NOT_STARTED)
-    return Profile(session.snapshot())
+    return session.snapshot()
 
 
 def stop() -> Profile:
     """End what `start()` began, write the output if there is one, and return the profile."""
-    data = lifecycle.end(lifecycle.STARTED) if _in_use else None
-    if data is None:
+    result = lifecycle.end(lifecycle.STARTED) if _in_use else None
+    if result is None:
         raise Error(_NOT_STARTED)
-    return Profile(data)
+    return result
 
 
 def stats() -> dict[str, Any]:
     """The sampler's health since it last started: its clock, the rate reached, losses by cause."""
-    import sys
-
     sampler: ModuleType | None = sys.modules.get("selfprof._record.sampler")
     return dict(sampler.current().stats()) if sampler else {"running": False}
 
@@ -104,4 +103,4 @@ class profile:
 
     def __exit__(self, *exception: object) -> None:
         # In a forked child there is nothing to end: the block stayed with the parent.
-        self._profile = Profile(lifecycle.end(self) or ProfileData((SAMPLES, CPU), [], []))
+        self._profile = lifecycle.end(self) or Profile(ProfileData((SAMPLES, CPU), [], []))

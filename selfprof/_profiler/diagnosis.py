@@ -85,9 +85,9 @@ def _trial() -> tuple[ProfileData, dict[str, Any]]:
     end = time.thread_time() + _TRIAL_SECONDS
     while time.thread_time() < end:
         sorted(map(repr, range(2000)))
-    data = lifecycle.end(key)
-    assert data is not None
-    return data, sampler.current().stats()
+    result = lifecycle.end(key)
+    assert result is not None
+    return result._data, sampler.current().stats()
 
 
 def _symbols(data: ProfileData) -> Finding:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from types import CodeType
 
+from selfprof._analysis.profile import Profile
 from selfprof._model.profile import ProfileData
 from selfprof._record.support import require_extension
 from selfprof._support.options import Options
@@ -11,6 +12,7 @@ from selfprof._support.options import Options
 
 def begin(
     options: Options,
+    name: str,
     hidden: Iterable[CodeType],
     show: Callable[[ProfileData, str | None], None] | None,
 ) -> None:
@@ -18,13 +20,14 @@ def begin(
     require_extension()
     from selfprof._profiler import lifecycle
     from selfprof._profiler.session import Session
-    from selfprof._record import sampler
+    from selfprof._record import sampler, subscriptions
 
-    def at_exit(session: Session, data: ProfileData) -> None:
+    def at_exit(session: Session, result: Profile) -> None:
         if show:
             with suppress(OSError):  # a closed pipe
-                show(data, session.output.path if session.was_written else None)
+                show(result._data, session.output.path if session.was_written else None)
 
+    subscriptions.name_program(name)
     for code in hidden:
         sampler.hide_code(code)
     lifecycle.begin(lifecycle.LAUNCHED, options, at_exit=at_exit)

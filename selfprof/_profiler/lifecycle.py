@@ -1,26 +1,28 @@
 """The sessions of this process, and what becomes of them at a fork and at exit."""
 
-import atexit
 import os
 import sys
 from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
-from selfprof._host import multiprocess
-from selfprof._model.profile import ProfileData
-from selfprof._outputs.output import FileOutput, Output, ProvisionalOutput, anchored
+from selfprof._analysis.encoding import encoder_for
+from selfprof._analysis.profile import Profile
+from selfprof._formats.suffixes import PPROF
+from selfprof._host import exits, forks, multiprocess
+from selfprof._outputs.output import FileOutput, Output, ProvisionalOutput
+from selfprof._outputs.paths import anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
 from selfprof._support.errors import Error
-from selfprof._support.hints import NamedTuple
 from selfprof._support.options import Options
 from selfprof._support.warnings import warn_once
 
 # Roles of which a process has at most one, and which a forked child carries on.
 STARTED, LAUNCHED = "start()", "selfprof run"
 
-AtExit = Callable[[Session, ProfileData], None]
+AtExit = Callable[[Session, Profile], None]
 
 
 class _Entry(NamedTuple):
@@ -32,13 +34,12 @@ _lock = RLock()
 _pid = os.getpid()
 _entries: dict[object, _Entry] = {}  # by role, or by any other object
 _cleanups: list[Callable[[], None]] = []
-_hooked = False
 
 
 def begin(
     key: object, options: Options, *, is_child: bool = False, at_exit: AtExit | None = None
 ) -> Session:
-    notice_fork()
+    forks.notice()
     with _lock:
         if key in _entries:
             raise Error(
@@ -48,23 +49,25 @@ def begin(
         session = Session(options, is_child=is_child or multiprocess.is_importing_main())
         if options.children:
             import multiprocessing.process  # noqa: F401 (now, or it would show in the profile)
+        if key in (STARTED, LAUNCHED) and not options.output:
+            encoder_for(PPROF)  # for the file that it leaves at exit
         session.begin()
         _entries[key] = _Entry(session, at_exit)
-        _hook()
+        exits.call_at_exit(_end_all, _expect_sudden_end)
         if key in (STARTED, LAUNCHED):
-            multiprocess.follow(key, session, _begin_in_child)
+            multiprocess.follow(key, session.options, _begin_in_child)
         return session
 
 
 def find(key: object) -> Session | None:
-    notice_fork()
+    forks.notice()
     entry = _entries.get(key)
     return entry and entry.session
 
 
-def end(key: object) -> ProfileData | None:
+def end(key: object) -> Profile | None:
     """None if this process has no such session."""
-    notice_fork()
+    forks.notice()
     with _lock:
         entry = _entries.pop(key, None)
         if entry is None:
@@ -74,41 +77,23 @@ def end(key: object) -> ProfileData | None:
 
 
 def call_at_exit(cleanup: Callable[[], None]) -> None:
-    """For other subscribers: they must be gone before Python is. A child does not inherit it."""
-    notice_fork()
-    _hook()
+    """For the sampler's other clients, which must be gone before Python is. It is not inherited."""
+    forks.notice()
+    exits.call_at_exit(_end_all, _expect_sudden_end)
     _cleanups.append(cleanup)
 
 
-def _hook() -> None:
-    global _hooked
-    if not _hooked:
-        _hooked = True
-        atexit.register(_end_all)
-        os.register_at_fork(after_in_child=_after_fork)
-        sampler.call_after_c_fork(lambda _: notice_fork())
-    multiprocess.call_at_worker_exit(_end_all, _expect_sudden_end)
-
-
-def _after_fork() -> None:
-    # A subprocess with a preexec_fn runs the fork hooks, although it is about to exec.
-    caller = sys._getframe().f_back
-    if caller is None or caller.f_globals.get("__name__") != "subprocess":
-        notice_fork()
-
-
-def notice_fork() -> None:
-    """Some hosts fork without Python's hooks, so everything that uses sessions checks first."""
+def _carry_on_in_child() -> None:
     global _pid, _lock, _entries
-    if _pid == os.getpid():
-        return
     _pid, _lock = os.getpid(), RLock()
     inherited, _entries = _entries, {}
     _cleanups.clear()
     for key, (session, _) in inherited.items():
-        session.output.abandon()
         if key in (STARTED, LAUNCHED):
             _begin_in_child(key, session.options)
+
+
+forks.call_in_child(_carry_on_in_child)
 
 
 def _begin_in_child(key: object, options: Options) -> None:
@@ -127,6 +112,7 @@ def _expect_sudden_end() -> None:
                 session.output = ProvisionalOutput(anchored(_default_name()))
         if isinstance(session.output, FileOutput):
             session.output.expect_sudden_end()
+    sampler.current().reschedule()
     multiprocess.call_before_results(_save)
 
 
@@ -153,32 +139,22 @@ def _end_all() -> None:
         if isinstance(session.output, ProvisionalOutput):
             session.output = Output()  # a pool may kill us before the final file replaces that one
         try:
-            data = end(key)
-            if data is not None and at_exit:
-                at_exit(session, data)
-            if data is not None and key in (STARTED, LAUNCHED) and not session.options.output:
-                _write_default(data)
+            result = end(key)
+            if result and at_exit:
+                at_exit(session, result)
+            if result and key in (STARTED, LAUNCHED) and not session.options.output:
+                _write_default(result)
         except Exception as error:
             warn_once("exit", f"the profile was lost at exit: {error}")
-    _keep_interrupted_status()
-
-
-def _keep_interrupted_status() -> None:
-    """After an unhandled Ctrl-C, Python ends by SIGINT, which tells a shell to stop too. It forgets
-    to when an exit function runs source text, as our imports do, unless that is interrupted too."""
-    interactive = hasattr(sys, "ps1") or sys.flags.inspect
-    if type(getattr(sys, "last_value", None)) is KeyboardInterrupt and not interactive:
-        with suppress(KeyboardInterrupt):
-            exec("raise KeyboardInterrupt")
 
 
 def _default_name() -> str:
     return f"selfprof-{os.getpid()}.pb.gz"
 
 
-def _write_default(data: ProfileData) -> None:
+def _write_default(result: Profile) -> None:
     name = _default_name()
-    FileOutput(name).close(data)
+    FileOutput(name).write(result._data)
     with suppress(Exception):  # it may be closed, or None
         sys.stderr.write(f"selfprof: wrote {name}\n")
         sys.stderr.flush()

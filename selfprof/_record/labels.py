@@ -9,9 +9,9 @@ import marshal
 from collections.abc import Callable
 from contextvars import ContextVar
 from io import BytesIO
+from typing import Any, TypeVar
 
 from selfprof._support.errors import OptionError
-from selfprof._support.hints import Any, TypeVar
 from selfprof._support.text import MAX_LABELS, label_pairs
 
 SPAN_BYTES = 8
@@ -40,14 +40,14 @@ class labels:
 
     def __init__(self, /, **values: object) -> None:
         for value in values.values():
-            if type(value) is not str and type(value) is not int:
+            if type(value) is not str and (type(value) is not int or value.bit_length() > 63):
                 values = dict(label_pairs(values))
                 break
         if len(values) > MAX_LABELS:
             raise OptionError(f"at most {MAX_LABELS} labels can be given, not {len(values)}")
         self._encoded = encoded = marshal.dumps(values, _VERSION)
         if len(encoded) > _MAX_PLAIN_BYTES:
-            self._encoded = marshal.dumps(dict(label_pairs(values)), _VERSION)
+            self._encoded = encode(dict(label_pairs(values)))
 
     def __enter__(self) -> None:
         value = current.get() + self._encoded
@@ -67,7 +67,7 @@ class labels:
             current.set(before + after)
 
     def __call__(self, function: _Function) -> _Function:
-        from selfprof._record.decorating import decorate
+        from selfprof._record.decorating import decorate  # `inspect` is slow to import
 
         return decorate(function, self)  # type: ignore[return-value]
 
@@ -75,7 +75,11 @@ class labels:
 def _squeeze(value: bytes) -> bytes:
     _before_squeeze.set((current.get(), _before_squeeze.get()))
     merged = dict(list(decode(value[SPAN_BYTES:]).items())[-MAX_LABELS:])
-    return value[:SPAN_BYTES] + marshal.dumps(merged, _VERSION) + _SQUEEZED
+    return value[:SPAN_BYTES] + encode(merged) + _SQUEEZED
+
+
+def encode(values: dict[str, Any]) -> bytes:
+    return marshal.dumps(values, _VERSION)
 
 
 def decode(encoded: bytes) -> dict[str, str | int]:

@@ -1,15 +1,15 @@
-"""One configuration of the core that serves all subscribers."""
+"""One configuration of the core that serves all clients."""
 
 import errno
 import os
 import time
-from _signal import SIGURG  # type: ignore[import-not-found]  # `signal` is slow to import
 from collections.abc import Sequence
+from signal import SIGURG, Signals
+from typing import Any, NamedTuple
 
 from selfprof._native._core import ffi, lib
 from selfprof._support.errors import Error, UnsupportedError
-from selfprof._support.hints import Any, NamedTuple
-from selfprof._support.options import EVENTS, SPOOL, Options
+from selfprof._support.options import EVENTS, Options
 from selfprof._support.warnings import warn_once
 
 _CLOCK_MONOTONIC_COARSE = 6
@@ -27,7 +27,7 @@ _MIN_PERIOD = 10  # a fault that a signal interrupts is counted again
 
 
 class Wish(NamedTuple):
-    """The most that any subscriber asks for."""
+    """The most that any client asks for."""
 
     hz: int
     event: str
@@ -36,7 +36,6 @@ class Wish(NamedTuple):
     kernel: bool
     native: bool
     wall: bool
-    timed: bool
     interpreter_frames: bool
 
 
@@ -57,7 +56,6 @@ class Plan(NamedTuple):
             "kernel": self.kernel,
             "native": self.wish.native,
             "wall": self.wish.wall,
-            "timed": self.wish.timed,
             "interpreter_frames": self.wish.interpreter_frames,
         }
         return ffi.new("struct sp_config *", fields)
@@ -69,12 +67,11 @@ def tick_hz() -> int:
 
 
 def wish_of(everyone: Sequence[Options]) -> Wish:
-    first, newest = everyone[0], everyone[-1]
-    if newest.event != first.event:
-        raise Error(f"cannot sample {newest.event} while {first.event} is being sampled")
+    first = everyone[0]
+    if other := next((it for it in everyone if it.event != first.event), None):
+        raise Error(f"cannot sample {other.event} while {first.event} is being sampled")
     kernel = any(it.kernel for it in everyone)
     perf = any(it.clock == "perf" or (it.clock == "auto" and it.hz > tick_hz()) for it in everyone)
-    spools = any((it.output or "").lower().endswith(SPOOL) for it in everyone)
     return Wish(
         hz=max(it.hz for it in everyone),
         event=first.event,
@@ -83,14 +80,13 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         kernel=kernel,
         native=any(it.native for it in everyone),
         wall=any(it.mode == "wall" for it in everyone),
-        timed=spools or any(it.token for it in everyone),
-        interpreter_frames=spools or any(it.interpreter_frames for it in everyone),
+        interpreter_frames=any(it.interpreter_frames for it in everyone),
     )
 
 
 def make_plan(wish: Wish, *, displaced: bool) -> Plan:
     """Claim the signal and see what the system allows. Raises if that is not enough."""
-    signal = getattr(__import__("_signal"), wish.signal)
+    signal = int(Signals[wish.signal])
     is_ours = lib.sp_claim_signal(signal)
     if not is_ours and not (displaced and lib.sp_claim_signal(SIGURG)):
         raise Error(

@@ -1,109 +1,107 @@
-"""The process's one sampler: it runs the core for as long as it has subscribers.
+"""The process's one sampler: it runs the core for as long as it has clients.
 
-`_control` orders changes of subscribers, and `_draining` the Recordings; they are taken in that
-order. Both are real locks, which gevent leaves alone. The collector never takes `_control`, so that
-its holder can wait for the collector to end.
+`_control` orders changes of clients, and `_tending` what Python does for the store; they are taken
+in that order. Both are real locks, which gevent leaves alone. The exporter never takes `_control`,
+so that its holder can wait for the exporter to end.
 """
 
-import os
+import math
 from _thread import RLock
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 from types import CodeType
+from typing import Any
 
-from selfprof._host import signals
-from selfprof._model.recording import Recording
+from selfprof._host import forks, signals
 from selfprof._native._core import ffi, lib
-from selfprof._record import labels, selftest, threads
-from selfprof._record.collector import Collector
-from selfprof._record.decode import Decoder
+from selfprof._record import labels, posts, selftest
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
+from selfprof._record.subscriptions import Subscription
+from selfprof._record.tasks import TaskWatcher, blind_spots
 from selfprof._support.errors import Error, UnsupportedError
-from selfprof._support.hints import Any, Protocol
 from selfprof._support.options import Options
 from selfprof._support.pacing import pace_this_thread
 from selfprof._support.warnings import warn_once
 
-_DRAIN_SECONDS = 1.0
 _BREATH_NS = 100_000
+_SHORT_SLEEP_SECONDS = 0.1  # for less, the exporter keeps its thread state
 
 
-class Subscriber(Protocol):
+class Client:
+    """Whoever wants the process sampled."""
+
     options: Options
-
-    def receive(self, recording: Recording) -> None:
-        """Called in order, one at a time, about once a second. It should be quick."""
+    subscriptions: Sequence[Subscription] = ()
 
     def due(self) -> float:
-        """When to call `export`, by time.monotonic(); math.inf for never."""
+        """When to call `export`, by monotonic(). If that comes nearer, call `reschedule`."""
+        return math.inf
 
     def export(self) -> None:
-        """Called on the collector thread, just after `receive`, without the sampler's locks."""
+        """Called on the exporter thread, just after a flush, without the sampler's locks."""
 
 
 class Sampler:
     def __init__(self) -> None:
-        self._pid = os.getpid()
         self._control = RLock()
-        self._draining = RLock()
-        self._inside_drain = False
-        self._subscribers: tuple[Subscriber, ...] = ()
-        self._decoder = Decoder()
-        self._collector: Collector | None = None
-        self._next_drain = 0.0
+        self._tending = RLock()
+        self._clients: tuple[Client, ...] = ()
+        self._plan: Plan | None = None
+        self._tasks: TaskWatcher | None = None
         self._statistics = Statistics()
+        self._summons = 0
 
-    def subscribe(self, subscriber: Subscriber) -> None:
+    def subscribe(self, client: Client) -> None:
         """Raises, and changes nothing, if its options cannot be served."""
         with self._control:
-            everyone = (*self._subscribers, subscriber)
+            everyone = (*self._clients, client)
             plan = self._plan_for(everyone)
             try:
-                self._switch(plan, everyone)
-                _check(lib.sp_own_threads_start(id(_collect)))
+                self._switch(plan, everyone, [it.open for it in client.subscriptions])
+                _check(lib.sp_own_threads_start(id(_export)))
+                self.reschedule()
             except BaseException:
-                self.unsubscribe(subscriber)
+                self.unsubscribe(client)
+                for subscription in client.subscriptions:
+                    subscription.forget()
                 raise
 
-    def unsubscribe(self, subscriber: Subscriber) -> None:
-        """It receives everything up to now, and then no more."""
+    def unsubscribe(self, client: Client) -> None:
+        """Its subscriptions get everything up to now, and then no more."""
         with self._control:
-            rest = tuple(it for it in self._subscribers if it is not subscriber)
+            rest = tuple(it for it in self._clients if it is not client)
             try:
                 plan = self._plan_for(rest) if rest else None
             except Error:  # as when the signal has been taken; the others go on as they are
-                plan = self._collector.plan if self._collector else None
-            self._switch(plan, rest)
+                plan = self._plan
+            self._switch(plan, rest, [it.close for it in client.subscriptions])
+            self._guarded(self._tend, client.subscriptions)
             if not rest:
                 _displaced.clear()
-                threads.unwatch()
+                posts.unwatch_threads()
                 lib.sp_own_threads_stop()
 
     def flush(self, *, settle: bool = True) -> None:
-        """Deliver everything up to now."""
-        with self._draining:
-            # A finalizer or a signal handler can call us from the middle of a drain.
-            if self._collector is None or self._inside_drain:
+        """Bring the store up to now. With `settle`, that includes the waits under way."""
+        with self._tending:
+            if self._plan is None:
                 return
-            self._inside_drain = True
-            try:
-                self._next_drain = monotonic() + _DRAIN_SECONDS
-                recording = self._collector.collect(settle=settle)
-                self._statistics.add(recording)
-                for subscriber in self._subscribers:
-                    self._guarded(subscriber.receive, recording)
-            finally:
-                self._inside_drain = False
+            if self._tasks:
+                self._tasks.post_waits(settle=settle)
+            posts.label_spans(settle=settle)
+            self._describe()
+            lib.sp_flush(False)
+            self._tend(list(self._subscriptions()))
 
     def stats(self) -> dict[str, Any]:
-        with self._draining:
-            self.flush(settle=False)
-            return self._statistics.summary(running=self._collector is not None)
+        with self._tending:
+            self._guarded(lambda: self.flush(settle=False))
+            return self._statistics.summary(running=self._plan is not None)
 
     def hand_over(self, signal: object, install: Callable[[], object]) -> object:
         """Let the host have a signal. If it is ours, go on with another, or else stop."""
-        plan = self._collector and self._collector.plan
+        plan = self._plan
         if not plan or not signal or signal not in (plan.signal, plan.perf_signal):
             return install()
         with self._control:
@@ -114,70 +112,97 @@ class Sampler:
                 self._guarded(self._resume)
 
     def _resume(self) -> None:
-        if self._collector:
-            wish = self._collector.plan.wish
-            _displaced.add(wish.signal)
+        if self._plan:
+            _displaced.add(self._plan.wish.signal)
             try:
-                self._switch(make_plan(wish, displaced=True), self._subscribers)
+                self._switch(make_plan(self._plan.wish, displaced=True), self._clients, ())
             except Error:
-                lib.sp_counters().signal_taken = 1
+                _counters.signal_taken = 1
+                self.flush()
 
-    def _plan_for(self, subscribers: Iterable[Subscriber]) -> Plan:
-        wish = wish_of([it.options for it in subscribers])
-        running = self._collector and self._collector.plan
-        if running and running.wish == wish and not lib.sp_counters().signal_taken:
-            return running
-        if not running:
+    def _plan_for(self, clients: Sequence[Client]) -> Plan:
+        subscriptions = [it for client in clients for it in client.subscriptions]
+        wish = wish_of([it.options for it in clients] + [it.options for it in subscriptions])
+        if self._plan and self._plan.wish == wish and not _counters.signal_taken:
+            return self._plan
+        if not self._plan:
             self._prepare()
         return make_plan(wish, displaced=wish.signal in _displaced)
 
     def _prepare(self) -> None:
         global _tested
-        with self._draining:
+        with self._tending:
             _check(lib.sp_prepare())
-            self._decoder, self._statistics = Decoder(), Statistics()
+            self._statistics, self._summons = Statistics(), 0
             if not _tested:
                 lib.sp_set_label_variable(id(labels.current), hash(labels.current))
-                _kept.extend([labels.current, _collect])
-                selftest.run(self._decoder)
-                os.register_at_fork(
-                    before=lib.sp_own_threads_pause, after_in_parent=lib.sp_own_threads_resume
-                )
+                selftest.run()
+                _kept.extend([labels.current, _export, _notice_fork])
+                lib.sp_call_after_c_fork(id(_notice_fork))
+                forks.call_in_parent(lib.sp_own_threads_pause, lib.sp_own_threads_resume)
                 signals.watch(lambda signal, install: current().hand_over(signal, install))
                 _tested = True
-            threads.watch()
+            posts.watch_threads()
 
-    def _switch(self, plan: Plan | None, subscribers: tuple[Subscriber, ...]) -> None:
-        with self._draining:
-            changes = plan is not (self._collector and self._collector.plan)
+    def _switch(
+        self, plan: Plan | None, clients: tuple[Client, ...], steps: Sequence[Callable[[], None]]
+    ) -> None:
+        """The steps come between the last sample of the old plan and the first of the new."""
+        with self._tending:
+            changes = plan is not self._plan
             if changes:
                 lib.sp_stop()
             try:
                 self._guarded(self.flush)
+                for step in steps:
+                    step()
             finally:
-                self._subscribers = subscribers
+                self._clients, self._plan = clients, plan
                 if changes:
-                    self._collector = plan and Collector(plan, self._decoder)
+                    self._tasks = TaskWatcher(plan.wish.hz) if plan and plan.wish.wall else None
                 if changes and plan:
                     self._statistics.plan = plan
-                    self._next_drain = monotonic() + _DRAIN_SECONDS
+                    _counters.signal_taken = 0
+                self._describe()
+                if changes and plan:
                     lib.sp_start(plan.config())
+                    self.reschedule()
 
-    def work(self) -> float:
-        """Do what is due on the collector thread. Returns when to come back."""
-        tasks = self._collector and self._collector.tasks
-        if tasks and tasks.due <= monotonic():
-            tasks.due = monotonic() + _DRAIN_SECONDS  # if it fails
-            with self._draining:
-                self._guarded(tasks.look)
-        due = [it for it in self._subscribers if it.due() <= monotonic()]
-        if due or self._next_drain <= monotonic():
-            self._next_drain = monotonic() + _DRAIN_SECONDS
+    def _subscriptions(self) -> Iterator[Subscription]:
+        return (it for client in self._clients for it in client.subscriptions)
+
+    def _describe(self) -> None:
+        if plan := self._plan:
+            notices = (*plan.notices, *_troubles(plan), *(blind_spots() if self._tasks else ()))
+            self._statistics.notices = notices
+            for subscription in self._subscriptions():
+                subscription.describe(plan.period, notices)
+
+    def _tend(self, subscriptions: Sequence[Subscription]) -> None:
+        for subscription in subscriptions:
+            for failure in subscription.tend():
+                self.count_failure(failure, f"output {subscription.options.output}")
+
+    def reschedule(self) -> float:
+        """Have the exporter woken for whatever is due next. Returns the seconds until then."""
+        tasks = self._tasks
+        due = min([*(it.due() for it in self._clients), tasks.due if tasks else math.inf])
+        seconds = max(due - monotonic(), 0.001)
+        if seconds < math.inf:
+            lib.sp_wake_exporter(int(seconds * 1e9))
+        return seconds
+
+    def work(self) -> None:
+        """Do what is due on the exporter thread."""
+        if tasks := self._tasks:
+            with self._tending:
+                self._guarded(tasks.tend)
+        due = [it for it in self._clients if it.due() <= monotonic()]
+        if due or self._summons != _counters.summons:
+            self._summons = _counters.summons
             self._guarded(lambda: self.flush(settle=bool(due)))
-        for subscriber in due:
-            self._guarded(subscriber.export)
-        times = [it.due() for it in self._subscribers]
-        return min(self._next_drain, *times, tasks.due if tasks else self._next_drain)
+        for client in due:
+            self._guarded(client.export)
 
     def _guarded(self, function: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -190,6 +215,7 @@ class Sampler:
         warn_once(topic, message)
 
 
+_counters = lib.sp_counters()  # each call would give up the GIL
 _sampler = Sampler()
 _tested = False
 _displaced: set[str] = set()  # signals that the host took while we ran; a child inherits this
@@ -197,11 +223,22 @@ _kept: list[object] = []  # the core has their addresses
 
 
 def current() -> Sampler:
-    """A forked child gets a new one, with no subscribers and no locks held."""
-    global _sampler
-    if _sampler._pid != os.getpid():
-        _sampler = Sampler()
+    forks.notice()
     return _sampler
+
+
+def _start_afresh() -> None:
+    """A forked child has no clients, and holds none of the locks."""
+    global _sampler
+    _sampler = Sampler()
+    posts.unwatch_threads()
+
+
+forks.call_in_child(_start_afresh)
+
+
+def _notice_fork(_: int) -> None:
+    forks.notice()
 
 
 def _check(problem: Any) -> None:
@@ -209,12 +246,25 @@ def _check(problem: Any) -> None:
         raise UnsupportedError(f"cannot sample: {ffi.string(problem).decode()}")
 
 
-def _collect(turn: int) -> None:
-    """The collector thread."""
-    pace_this_thread(lambda: lib.sp_collector_wait(turn, _BREATH_NS))
+def _troubles(plan: Plan) -> list[str]:
+    found = {}
+    if _counters.signal_taken:
+        found["taken"] = f"sampling has stopped: {plan.wish.signal} was taken over"
+    if _counters.threads_unarmed:
+        found["unarmed"] = "some threads are not sampled: the system refused them a timer"
+    for topic, notice in found.items():
+        warn_once(topic, notice)
+    return list(found.values())
+
+
+def _export(turn: int) -> None:
+    """The core calls this on the exporter thread, whenever that has been woken."""
+    pace_this_thread(lambda: lib.sp_exporter_pause(turn, _BREATH_NS))
     sampler = current()
-    while lib.sp_collector_wait(turn, max(int((sampler.work() - monotonic()) * 1e9), _BREATH_NS)):
-        pass
+    while True:
+        sampler.work()
+        if sampler.reschedule() > _SHORT_SLEEP_SECONDS or not lib.sp_exporter_wait(turn):
+            return
 
 
 def welcome_this_thread() -> None:
@@ -226,9 +276,3 @@ def hide_code(code: CodeType) -> None:
     """Leave a launcher's function out of all stacks."""
     _kept.append(code)
     lib.sp_hide_code(id(code))
-
-
-def call_after_c_fork(function: Callable[[int], None]) -> None:
-    """For children that never run Python's fork hooks."""
-    _kept.append(function)
-    lib.sp_call_after_c_fork(id(function))

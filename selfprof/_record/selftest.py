@@ -3,23 +3,30 @@
 import sys
 from contextvars import Context
 
+from selfprof._formats.spool.decoder import decode_totals
 from selfprof._model.recording import PythonFrame, unpack_stack
 from selfprof._native._core import lib
 from selfprof._record import labels
-from selfprof._record.decode import Decoder
+from selfprof._record.subscriptions import Totals
 from selfprof._support.errors import UnsupportedError
+from selfprof._support.options import Options
 
 _Place = tuple[str, str, int]
 
 
-def run(decoder: Decoder) -> None:
-    expected = Context().run(_labelled)
-    rows, heap = decoder.take(settle=False)
-    for *_, start, middle, end, _, _ in rows:
-        frames = [decoder.frames[index] for index in unpack_stack(heap[start:middle])]
-        found = [(*it.code[:2], it.line) for it in frames if isinstance(it, PythonFrame)]
-        pairs = labels.decode(heap[middle + labels.SPAN_BYTES : end])
-        if found[: len(expected)] == expected and pairs == {"test": 1}:
+def run() -> None:
+    totals = Totals(Options(), max_bytes=1 << 20)
+    try:
+        totals.open()
+        totals.describe(1, ())
+        expected = Context().run(_labelled)
+        _, frames, rows = decode_totals(totals.take_whole())
+    finally:
+        totals.forget()
+    for row in rows:
+        stack = [frames[index] for index in unpack_stack(row.stack)]
+        found = [(*it.code[:2], it.line) for it in stack if isinstance(it, PythonFrame)]
+        if found[: len(expected)] == expected and ("test", 1) in row.labels:
             return
     version = sys.version.split()[0]
     raise UnsupportedError(

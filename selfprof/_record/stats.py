@@ -1,9 +1,9 @@
 """What `selfprof.stats()` reports."""
 
-from selfprof._model.recording import Recording
+from typing import Any
+
 from selfprof._native._core import lib
 from selfprof._record.plan import Plan
-from selfprof._support.hints import Any
 
 _UNWIND_STOPS = ("root", "depth", "no_module", "no_info", "bad_info", "bad_read", "no_progress")
 
@@ -13,14 +13,9 @@ class Statistics:
 
     def __init__(self) -> None:
         self.plan: Plan | None = None
-        self._total = self._accounted = self._failures = 0
+        self.notices: tuple[str, ...] = ()
+        self._failures = 0
         self._last_failure: str | None = None
-        self._notices: tuple[str, ...] = ()
-
-    def add(self, recording: Recording) -> None:
-        self._total += recording.window.total
-        self._accounted += sum([sample.weight for sample in recording.samples])
-        self._notices = recording.window.notices
 
     def count_failure(self, message: str) -> None:
         self._failures += 1
@@ -31,7 +26,8 @@ class Statistics:
         if plan is None:
             return {"running": False}
         counters = lib.sp_counters()
-        cpu_ns = self._total if plan.wish.event == "cpu" else 0
+        cpu_ns = counters.total_weight if plan.wish.event == "cpu" else 0
+        accounted = counters.sampled_weight + counters.own_weight + counters.lost_weight
         return {
             "running": running,
             "clock": "perf" if plan.perf_signal else "timer",
@@ -42,7 +38,8 @@ class Statistics:
             "samples": counters.samples,
             "cpu_ns": cpu_ns,
             "lost_ns": counters.lost_weight if cpu_ns else 0,
-            "unsampled_ns": max(cpu_ns - self._accounted, 0),
+            "unsampled_ns": max(cpu_ns - accounted, 0),
+            "scaled_down_ns": max(accounted - cpu_ns, 0) if cpu_ns else 0,
             "handler_ns": counters.handler_ns,
             "lost": {
                 "ring_full": counters.lost_ring_full,
@@ -61,5 +58,5 @@ class Statistics:
             },
             "failures": self._failures,
             "last_failure": self._last_failure,
-            "notices": list(self._notices),
+            "notices": list(self.notices),
         }

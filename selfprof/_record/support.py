@@ -48,7 +48,9 @@ def _in_subinterpreter() -> bool:
 
 def _import_failure() -> str | None:
     try:
-        __import__(_CORE)
+        import _cffi_backend  # noqa: F401 (the core imports it from C, where no freezer looks)
+
+        import selfprof._native._core  # noqa: F401
     except ImportError as error:
         if isinstance(error, ModuleNotFoundError) and error.name == _CORE:
             return "selfprof was installed without its C extension, or for another Python"

@@ -1,20 +1,24 @@
 """Wall time of suspended asyncio tasks, which are on no thread's stack.
 
-The collector looks at them with the GIL held, and gives each the time since the last look.
+The exporter looks at them with the GIL held, and gives each the time since the last look. C could
+not do that safely: a task's chain of awaits changes, and is freed, whenever its loop runs. While
+the loops' threads stand still so do the tasks, and there is no look.
 """
 
 import gc
+import marshal
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextvars import Context
+from typing import Any, NamedTuple
 
-from selfprof._model.recording import Code, PythonFrame
+from selfprof._host import threads
 from selfprof._native._core import lib
-from selfprof._record import labels, threads
-from selfprof._record.decode import stem_of
-from selfprof._support.hints import Any, NamedTuple
+from selfprof._record import labels
+from selfprof._record.posts import post
 from selfprof._support.text import valid_text
 
 _TASKS_A_LOOK = 64  # of more, a random choice stands for all
@@ -22,79 +26,124 @@ _MAX_DEPTH = 200
 _COST_SHARE = 0.015  # of a core
 _MAX_BUDGET = 0.03  # CPU seconds that can be saved up, so that a slow look causes no long pause
 _MIN_PAUSE = 0.01
-_PAUSE_WITHOUT_TASKS = 0.05
+_PAUSE_WITHOUT_TASKS = 0.025
+_STILL_PAUSE = 1.0  # also how soon another thread's new loop is found, while these stand still
+_POST_PAUSE = 0.1
 _PAUSE_WITHOUT_ASYNCIO = 0.25
 _FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
 _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
 
 
-class Wait(NamedTuple):
-    frames: tuple[PythonFrame, ...]  # leaf first
-    labels: bytes
-    tid: int
+_Frame = tuple[str, str, str, int, int]  # module, name, file, first line and line
 
 
 class _Seen(NamedTuple):
+    tid: int
     waiter: int  # tells whether the task has run since
-    wait: Wait | None  # None while it runs
+    wait: bytes | None  # as it is posted; None while the task runs
 
 
 class TaskWatcher:
+    """Call `tend` whenever the exporter is awake, and wake that by `due`."""
+
     def __init__(self, hz: int) -> None:
-        self.due = 0.0
+        self.due = self._next_look = self._next_search = self._next_post = 0.0
         self._pause = max(1 / hz, _MIN_PAUSE)
         self._budget = _MAX_BUDGET
-        self._last_look_ns = time.monotonic_ns()
+        self._credited_ns = time.monotonic_ns()
         self._seen: dict[int, _Seen] = {}
-        self._cpu_ns: dict[int, int] = {}
-        self._waits: dict[Wait, int] = {}
+        self._scale = 1  # how many tasks each of those stands for
+        self._cpu_ns: dict[int, int] = {}  # of the loops' threads, at the last look
+        self._counters = lib.sp_counters()
+        self._activity = -1  # at the last look
+        self._stood_still = False
+        self._waits: Counter[bytes] = Counter()
 
-    def take(self) -> dict[Wait, int]:
-        """Nanoseconds, since the last take."""
-        waits, self._waits = self._waits, {}
-        return waits
+    def tend(self) -> None:
+        now = time.monotonic()
+        self.due = self._next_look
+        if now >= self._next_look:
+            self.due = now + _STILL_PAUSE  # if it fails
+            self._catch_up()
+        if now >= self._next_post:
+            self.post_waits(settle=False)
 
-    def look(self) -> None:
-        now, began = time.monotonic_ns(), time.thread_time()
-        elapsed, self._last_look_ns = now - self._last_look_ns, now
-        if "asyncio" not in sys.modules or _FREE_THREADED:
-            self.due = time.monotonic() + _PAUSE_WITHOUT_ASYNCIO
+    def post_waits(self, *, settle: bool) -> None:
+        if settle:
+            self._catch_up()
+        waits, self._waits = self._waits, Counter()
+        self._next_post = time.monotonic() + _POST_PAUSE
+        for wait, wall_ns in waits.items():
+            post(lib.SP_TASK_WAITED, wall_ns, wait)
+
+    def _catch_up(self) -> None:
+        now, now_ns = time.monotonic(), time.monotonic_ns()
+        cpu_ns = _cpu_ns_of(self._cpu_ns)
+        activity = self._counters.activity
+        may_be_more = activity != self._activity  # a thread may have started a loop
+        must_search = may_be_more and (not self._seen or now >= self._next_search)
+        if cpu_ns == self._cpu_ns and 0 not in cpu_ns and not must_search:
+            self._credit_unchanged(now_ns)
+            self._stood_still, self._next_look = True, now + self._pause
+            lib.sp_wake_exporter_on_activity()
+            is_quiet = activity == self._counters.activity
+            self.due = now + _STILL_PAUSE if is_quiet else self._next_look
             return
-        tasks, scale = _some_tasks()
-        seen = {id(task): _see(task, tid) for task, tid in tasks}
-        busy = self._busy_ns({tid for _, tid in tasks})
-        self._credit(seen, {id(task): tid for task, tid in tasks}, elapsed * scale, busy)
+        self._activity = activity
+        if self._stood_still:  # until a moment ago
+            busy_ns = sum(cpu_ns.values()) - sum(self._cpu_ns[tid] for tid in cpu_ns)
+            self._credit_unchanged(now_ns - busy_ns - int(self._pause * 1e9))
+        self._stood_still, self._next_search = False, now + _STILL_PAUSE
+        self.due = self._next_look = now + self._look(now_ns)
+
+    def _credit_unchanged(self, until_ns: int) -> None:
+        if (elapsed := until_ns - self._credited_ns) > 0:
+            self._credited_ns = until_ns
+            for seen in self._seen.values():
+                if seen.wait:
+                    self._waits[seen.wait] += elapsed * self._scale
+
+    def _look(self, now_ns: int) -> float:
+        """Returns how long to pause."""
+        began = time.thread_time()
+        elapsed, self._credited_ns = now_ns - self._credited_ns, now_ns
+        if "asyncio" not in sys.modules or _FREE_THREADED:
+            return _PAUSE_WITHOUT_ASYNCIO
+        tasks, self._scale = _some_tasks()
+        before, self._cpu_ns = self._cpu_ns, _cpu_ns_of({tid for _, tid in tasks})
+        busy = {tid: now - before.get(tid, now) for tid, now in self._cpu_ns.items()}
+        self._credit(
+            {id(task): _see(task, tid) for task, tid in tasks}, elapsed * self._scale, busy
+        )
         self._budget = min(self._budget + elapsed / 1e9 * _COST_SHARE, _MAX_BUDGET)
         self._budget -= time.thread_time() - began
         pause = max(self._pause, -self._budget / _COST_SHARE)
         # Of uneven length, so that the looks do not keep step with a loop.
-        uneven = pause * (0.75 + now % 997 / 2000)
-        self.due = time.monotonic() + (uneven if seen else max(pause, _PAUSE_WITHOUT_TASKS / 2))
+        return pause * (0.75 + now_ns % 997 / 2000) if tasks else max(pause, _PAUSE_WITHOUT_TASKS)
 
-    def _busy_ns(self, tids: set[int]) -> dict[int, int]:
-        """The CPU time of the loops' threads since the last look."""
-        before, self._cpu_ns = self._cpu_ns, {}
-        for tid in tids - {0}:
-            try:
-                self._cpu_ns[tid] = time.clock_gettime_ns(~tid << 3 | 6)
-            except OSError:
-                continue
-        return {tid: now - before.get(tid, now) for tid, now in self._cpu_ns.items()}
-
-    def _credit(
-        self, seen: dict[int, _Seen], tids: dict[int, int], elapsed: float, busy: dict[int, int]
-    ) -> None:
+    def _credit(self, seen: dict[int, _Seen], elapsed: int, busy: dict[int, int]) -> None:
         # We mostly get the GIL while the loop waits, so tasks seem suspended even if they ran in
         # between. Those that did share the loop's CPU time, which the CPU samples already show.
         before, self._seen = self._seen, seen
         ran = {key for key, it in seen.items() if it.wait is None or it != before.get(key)}
-        runners = [tids[key] for key in ran]
-        for key, (_, wait) in seen.items():
+        runners = Counter(seen[key].tid for key in ran)
+        for key, (tid, _, wait) in seen.items():
             if wait is None and key in before:
                 wait = before[key].wait
-            running = busy.get(tids[key], 0) / runners.count(tids[key]) if key in ran else 0
+            running = busy.get(tid, 0) // runners[tid] if key in ran else 0
             if wait is not None and elapsed > running:
-                self._waits[wait] = self._waits.get(wait, 0) + int(elapsed - running)
+                self._waits[wait] += elapsed - running
+
+
+def _cpu_ns_of(tids: Iterable[int]) -> dict[int, int]:
+    """Without the threads that have ended. 0 stands for one that is not known."""
+    found = {}
+    for tid in tids:
+        try:
+            found[tid] = tid and time.clock_gettime_ns(~tid << 3 | 6)
+        except OSError:
+            continue
+    return found
 
 
 def blind_spots() -> Iterator[str]:
@@ -116,13 +165,14 @@ def _some_tasks() -> tuple[list[tuple[Any, int]], int]:
     else:  # dereferencing all of a WeakSet would cost too much
         registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
         everyone = [] if registry is None else list(registry.data)
+    running = threads.running()
     step, found = 1 + len(everyone) // _TASKS_A_LOOK, []
     # The random module's state is the application's.
     for item in everyone[int.from_bytes(os.urandom(4)) % step :: step]:
         task = item if sys.version_info >= (3, 14) else item()
         if task is not None and not task.done() and (loop := task.get_loop()).is_running():
-            tid = tids.get(id(loop)) or threads.native_id_of(getattr(loop, "_thread_id", None))
-            found.append((task, tid))
+            thread = running.get(getattr(loop, "_thread_id", None) or 0)
+            found.append((task, tids.get(id(loop)) or (thread and thread.native_id) or 0))
     return found, step
 
 
@@ -130,12 +180,12 @@ def _see(task: Any, tid: int) -> _Seen:
     coroutine, waiter = task.get_coro(), getattr(task, "_fut_waiter", None)
     frames = () if getattr(coroutine, "cr_running", False) else tuple(_await_chain(coroutine))
     if not frames:
-        return _Seen(0, None)
+        return _Seen(tid, 0, None)
     value = _context_of(task).get(labels.current, labels.NO_LABELS)
-    return _Seen(id(waiter), Wait(frames[::-1], value, tid))
+    return _Seen(tid, id(waiter), marshal.dumps((tid, value, frames[::-1]), 2))
 
 
-def _await_chain(awaited: Any) -> Iterator[PythonFrame]:
+def _await_chain(awaited: Any) -> Iterator[_Frame]:
     for _ in range(_MAX_DEPTH):
         # By type: looking an attribute up on a stranger's object could run its code.
         names = next((it for it in _LINKS if hasattr(type(awaited), it[0])), None)
@@ -148,11 +198,11 @@ def _await_chain(awaited: Any) -> Iterator[PythonFrame]:
         if frame is None:
             return
         code, module = frame.f_code, frame.f_globals.get("__name__")
-        texts = (module if type(module) is str else stem_of(code.co_filename), code.co_qualname)
+        texts = (module if type(module) is str else "", code.co_qualname)
         module, name, filename = (
             it if it.isascii() else valid_text(it) for it in (*texts, code.co_filename)
         )
-        yield PythonFrame(Code(module, name, filename, code.co_firstlineno), frame.f_lineno or 0)
+        yield module, name, filename, code.co_firstlineno, frame.f_lineno or 0
         awaited = getattr(awaited, names[1])
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from itertools import count
-
-from selfprof._support.hints import TypeVar
+from typing import TypeVar
 
 _Key = TypeVar("_Key")
 _Value = TypeVar("_Value")

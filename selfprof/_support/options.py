@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from selfprof._support.errors import OptionError
-from selfprof._support.hints import Any, NamedTuple
 from selfprof._support.text import MAX_LABELS, Labels, label_pairs
 
 MAX_HZ = 10_000
 EVENTS = ("cpu", "page-faults", "cycles", "instructions", "cache-misses", "branch-misses")
-SPOOL = ".spool"  # the suffix of an output that keeps raw samples
+DIRECTORY_BYTES = 256 << 20  # unless max_bytes is given; a spool then has no cap
 
 NativeSymbolizer = Callable[[str, str, int], Any]
 """(library path, build id, address in the file) to a name, to Frames innermost first, or None."""
@@ -25,7 +25,7 @@ class Options(NamedTuple):
     native: bool = True
     labels: Labels = ()
     interval: float = 60.0
-    max_bytes: int = 256 << 20
+    max_bytes: int | None = None
     children: bool = False
     signal: str = "SIGPROF"
     kernel: bool = False
@@ -148,7 +148,9 @@ DEFINITIONS = {
     "interval": Definition(
         _number(0.1, 86_400), "0.1 to 86400 seconds", "seconds per profile, for a directory or URL"
     ),
-    "max_bytes": Definition(_size, "a size of 1K or more, such as 256M", "size cap of a directory"),
+    "max_bytes": Definition(
+        _size, "a size of 1K or more, such as 256M", "size cap of a directory or a spool"
+    ),
     "children": Definition(_switch, _SWITCH, "also profile spawned multiprocessing workers"),
     "signal": Definition(_one_of(*_SIGNALS), " or ".join(_SIGNALS), "the signal to sample with"),
     "kernel": Definition(_switch, _SWITCH, "add kernel frames (needs privilege)"),

@@ -8,8 +8,7 @@ from _thread import _local
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 from time import monotonic
-
-from selfprof._support.hints import TypeVar
+from typing import TypeVar
 
 _SLICE_SECONDS = 0.0015
 _LIGHT_ITEMS = 32

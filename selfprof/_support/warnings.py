@@ -1,5 +1,8 @@
 """How selfprof speaks when it must not raise."""
 
+import sys
+from contextlib import suppress
+
 _MAX_TOPICS = 256
 _topics_said: set[str] = set()
 
@@ -9,9 +12,10 @@ def warn_once(topic: str, message: str) -> None:
     if topic in _topics_said or len(_topics_said) >= _MAX_TOPICS:
         return
     _topics_said.add(topic)
-    try:
-        import logging  # slow to import, and most processes never warn
-
-        logging.getLogger("selfprof").warning("selfprof: %s", message)
-    except Exception:  # a broken log handler is not ours to raise into the host
-        return
+    # Importing `logging` could happen on our thread. Without it, no handler can have been set.
+    logging = sys.modules.get("logging")
+    with suppress(Exception):  # a broken log handler is not ours to raise into the host
+        if logging:
+            logging.getLogger("selfprof").warning("selfprof: %s", message)
+        elif sys.stderr:
+            print(f"selfprof: {message}", file=sys.stderr, flush=True)

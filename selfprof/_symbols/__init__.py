@@ -5,5 +5,5 @@ native       names one native frame, and asks `hiding` and `plumbing` whether to
 library      a module's symbols: `files` and `debuginfod` find them, `elf` and `table` read them
 names        turns a symbol into a frame's name, with `demangle`
 source       adds files, lines and inlined functions from `dwarf`, within a time budget
-volatile     JIT code and the kernel, which only the recording machine can name
+perf_map     JIT code and the kernel, which only the recording machine can name
 """

@@ -1,7 +1,9 @@
 """Unpacks compressed sections a piece at a time, so that neither memory nor a pause can grow."""
 
+import sys
+import zlib
 from collections.abc import Iterable, Iterator
-from importlib import import_module
+from contextlib import suppress
 from typing import Any
 
 from selfprof._support.pacing import breathe
@@ -12,10 +14,25 @@ _MAX_MINI_DEBUG_BYTES = 32 << 20
 _HEADER_BYTES = 24  # Elf64_Chdr: type (4), unused (4), size (8), alignment (8)
 _ZLIB, _ZSTD = 1, 2
 
+# Python can be built without either.
+_DECOMPRESSORS: dict[str, Any] = {}
+with suppress(ImportError):
+    from lzma import LZMADecompressor
+
+    _DECOMPRESSORS["xz"] = lambda: LZMADecompressor(memlimit=128 << 20)
+
+
+def allow_zstd() -> None:
+    """Only DWARF is compressed with it."""
+    with suppress(ImportError):
+        if sys.version_info >= (3, 14):
+            from compression.zstd import ZstdDecompressor
+        else:
+            from backports.zstd import ZstdDecompressor
+        _DECOMPRESSORS["zstd"] = ZstdDecompressor
+
 
 def _inflate(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    import zlib
-
     decompressor = zlib.decompressobj()
     for chunk in chunks:
         while not decompressor.eof and (piece := decompressor.decompress(chunk, _PIECE_BYTES)):
@@ -34,13 +51,11 @@ def _decompress(new_decompressor: Any, chunks: Iterable[bytes]) -> Iterator[byte
                 chunk, decompressor = decompressor.unused_data, new_decompressor()
 
 
-def _zstd_decompressor() -> Any:
-    for name in ("compression.zstd", "backports.zstd"):
-        try:
-            return import_module(name).ZstdDecompressor
-        except ImportError:
-            continue
-    raise ValueError("zstd needs Python 3.14, or the package backports.zstd")
+def _decompressor(name: str) -> Any:
+    if name not in _DECOMPRESSORS:
+        needs = "Python 3.14, or the package backports.zstd" if name == "zstd" else "Python's lzma"
+        raise ValueError(f"{name} needs {needs}")
+    return _DECOMPRESSORS[name]
 
 
 def unpacked_size(elf: ElfFile, section: Section) -> int:
@@ -55,7 +70,7 @@ def unpack(elf: ElfFile, section: Section) -> Iterator[bytes]:
     chunks = elf.chunks(section.offset + _HEADER_BYTES, section.size - _HEADER_BYTES)
     if method not in (_ZLIB, _ZSTD):
         raise ValueError(f"unknown compression {method}")
-    return _inflate(chunks) if method == _ZLIB else _decompress(_zstd_decompressor(), chunks)
+    return _inflate(chunks) if method == _ZLIB else _decompress(_decompressor("zstd"), chunks)
 
 
 def mini_debug_info(elf: ElfFile) -> ElfFile | None:
@@ -63,11 +78,9 @@ def mini_debug_info(elf: ElfFile) -> ElfFile | None:
     section = elf.section(".gnu_debugdata")
     if section is None:
         return None
-    from lzma import LZMADecompressor
-
     image = bytearray()
     chunks = elf.chunks(section.offset, section.size)
-    for piece in _decompress(lambda: LZMADecompressor(memlimit=128 << 20), chunks):
+    for piece in _decompress(_decompressor("xz"), chunks):
         breathe()
         image += piece
         if len(image) > _MAX_MINI_DEBUG_BYTES:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
+from zlib import crc32
 
 from selfprof._model.recording import Module
 from selfprof._symbols.elf import ElfFile
@@ -33,8 +34,6 @@ def _open_if(source: str | bytes | None, belongs: Callable[[ElfFile], bool]) -> 
 
 
 def _has_checksum(elf: ElfFile, expected: bytes) -> bool:
-    from binascii import crc32
-
     checksum = 0
     for chunk in elf.chunks(0, elf.identity.size):
         checksum = crc32(chunk, checksum)

@@ -1,5 +1,7 @@
 """Decides which native frames a profile shows. A hidden frame's time goes to its caller."""
 
+from fnmatch import fnmatchcase
+
 from selfprof._model.recording import Module, Role
 from selfprof._support.options import Options
 from selfprof._symbols.plumbing import is_plumbing
@@ -20,11 +22,9 @@ def is_cython_wrapper(symbol: str) -> bool:
 def names_library(wanted: str, path: str) -> bool:
     """Whether `wanted` is the file's name, a start of it, its package, its path or a glob."""
     *directories, basename = path.split("/")
-    if any(character in wanted for character in "*?["):
-        from fnmatch import fnmatchcase
-
-        if fnmatchcase(path if "/" in wanted else basename, wanted):
-            return True
+    is_glob = any(character in wanted for character in "*?[")
+    if is_glob and fnmatchcase(path if "/" in wanted else basename, wanted):
+        return True
     if wanted in (path, basename) or basename.startswith((wanted + ".", wanted + "-")):
         return True
     for index in reversed(range(len(directories))):

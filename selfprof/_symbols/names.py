@@ -1,7 +1,10 @@
 """Turns a symbol into the name of a frame."""
 
+import re
+
 from selfprof._support.pacing import breathe
 from selfprof._support.text import valid_text
+from selfprof._symbols.demangle import cxx, cython, rust
 
 MAX_NAME_BYTES = 1024
 _MAX_MANGLED_CHARACTERS = 8192
@@ -20,18 +23,12 @@ def _without_suffixes(symbol: str) -> str:
 
 def _demangled(symbol: str, library: str) -> str | None:
     if symbol.startswith("__pyx_"):
-        from selfprof._symbols.demangle import cython
-
         return cython.demangle(symbol, library.rpartition("/")[2].partition(".")[0])
     if not symbol.startswith(("_Z", "_R")) or len(symbol) > _MAX_MANGLED_CHARACTERS:
         return None
-    from selfprof._symbols.demangle import rust
-
     if name := rust.demangle(symbol):
         return name
     breathe()
-    from selfprof._symbols.demangle import cxx
-
     mangled, dot, suffix = symbol.partition(".")
     name = cxx.demangle(mangled)
     return f"{name} [clone .{suffix}]" if name and dot else name
@@ -39,8 +36,6 @@ def _demangled(symbol: str, library: str) -> str | None:
 
 def _without_deep_arguments(name: str) -> str:
     """Templates make names of any length. Their outer parts tell the most."""
-    import re
-
     pieces = re.split(r"(operator[<>=-]+|->|<|>)", name)
     for max_depth in (3, 2, 1, 0):
         kept, depth = [], 0
@@ -63,7 +58,7 @@ def readable_name(symbol: str, library: str = "") -> str:
         name = _without_suffixes(name.partition("@")[0] or name)
     try:
         name = _demangled(name, library) or name
-    except Exception:  # damaged or too complex; or, after a chroot, an import has failed
+    except Exception:  # damaged or too complex
         return valid_text(name, MAX_NAME_BYTES)
     if len(name) > MAX_NAME_BYTES:
         name = _without_deep_arguments(name)

@@ -115,8 +115,13 @@ class NativePass:
         self._recorded_ns = window.start_ns and window.start_ns + window.duration_ns
         self._custom_problem = ""
         self.modules: dict[Module, ModuleNames] = {}
+        self.located: dict[NativeFrame, Location | None] = {}
 
     def locate(self, raw: NativeFrame, module: Module) -> Location | None:
+        location = self.located[raw] = self._locate(raw, module)
+        return location
+
+    def _locate(self, raw: NativeFrame, module: Module) -> Location | None:
         names = self.modules.get(module)
         if names is None:
             names = self.modules[module] = ModuleNames(module, self._namer.options)

@@ -4,18 +4,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from time import thread_time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from selfprof._model.profile import IndexedSample, Location, Mapping
 from selfprof._support.pacing import breathe
 from selfprof._symbols.cache import Cache
+from selfprof._symbols.compression import allow_zstd
+from selfprof._symbols.dwarf.reader import DwarfReader, SourceFrame
+from selfprof._symbols.dwarf.streams import Clock, OutOfTime
 from selfprof._symbols.elf import ElfFile
 from selfprof._symbols.hiding import is_cython_wrapper
 from selfprof._symbols.library import Library
 from selfprof._symbols.native import ModuleNames, NativeNamer
-
-if TYPE_CHECKING:
-    from selfprof._symbols.dwarf.reader import SourceFrame
 
 # CPU seconds for each profile. Whoever asks for a report will wait; a program's exit should not.
 LIVE_SECONDS = 4.0
@@ -62,6 +62,7 @@ class SourceLines:
     """Lasts from one Recording to the next, so that no unit is read twice."""
 
     def __init__(self, namer: NativeNamer, offline: bool, progress: Callable[[str], None]) -> None:
+        allow_zstd()
         self._namer = namer
         self._offline = offline
         self._progress = progress
@@ -114,9 +115,6 @@ class SourceLines:
             supplement: ElfFile | None = library.files.supplement(elf)
             if supplement:
                 files.enter_context(supplement)
-            from selfprof._symbols.dwarf.reader import DwarfReader  # imports pyelftools
-            from selfprof._symbols.dwarf.streams import Clock, OutOfTime
-
             reader = DwarfReader(elf, supplement, self._cache, Clock(seconds), files)
             problem, failures = "", 0
             if supplement is None and elf.section(".gnu_debugaltlink"):
@@ -136,7 +134,7 @@ class SourceLines:
             return problem
 
     def _with_source(
-        self, location: Location, found: "list[SourceFrame]", names: ModuleNames
+        self, location: Location, found: list[SourceFrame], names: ModuleNames
     ) -> Location:
         frames = []
         for depth, (symbol, filename, line, first_line) in enumerate(found, 1):

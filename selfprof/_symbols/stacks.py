@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from selfprof._model import markers
 from selfprof._model.profile import Frame, Location
-from selfprof._model.recording import NativeFrame, RawFrame, unpack_stack
+from selfprof._model.recording import RawFrame, unpack_stack
 from selfprof._support.pacing import breathe
 from selfprof._symbols.hiding import is_cython_wrapper
 
@@ -22,12 +22,11 @@ def marker_location(name: str) -> Location:
 class StackMap(dict[int, int]):
     """Index of a raw frame -> index of its location, which `locate` gives at first use."""
 
-    locate: Callable[[RawFrame], Location | None]
-
-    def __init__(self, frames: list[RawFrame]) -> None:
+    def __init__(
+        self, frames: list[RawFrame], locate: Callable[[RawFrame], Location | None]
+    ) -> None:
         self.locations = [marker_location(markers.NO_PYTHON)]
-        self.has_generated_code = False  # whose addresses a JIT may reuse
-        self._frames = frames
+        self._frames, self._locate = frames, locate
         self._wrappers: set[int] = set()
 
     def of(self, packed: bytes) -> tuple[int, ...]:
@@ -39,10 +38,7 @@ class StackMap(dict[int, int]):
 
     def __missing__(self, frame_index: int) -> int:
         breathe()
-        frame = self._frames[frame_index]
-        if isinstance(frame, NativeFrame) and frame.module is None:
-            self.has_generated_code = True
-        location = self.locate(frame)
+        location = self._locate(self._frames[frame_index])
         if location is None:
             self[frame_index] = _HIDDEN
             return _HIDDEN

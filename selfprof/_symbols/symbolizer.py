@@ -3,22 +3,14 @@
 from collections.abc import Callable
 
 from selfprof._model import markers
-from selfprof._model.profile import (
-    CPU,
-    SAMPLES,
-    WALL,
-    Frame,
-    IndexedSample,
-    Location,
-    ProfileData,
-    ValueType,
-)
+from selfprof._model.profile import Frame, IndexedSample, Location, ProfileData
 from selfprof._model.recording import (
     NamedFrame,
     NativeFrame,
     PythonFrame,
     RawFrame,
     Recording,
+    weight_type_of,
 )
 from selfprof._support.options import Options
 from selfprof._support.pacing import breathe
@@ -27,11 +19,12 @@ from selfprof._symbols.hiding import is_trampoline
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.perf_map import VolatileNames
-from selfprof._symbols.source import SourceLines
 from selfprof._symbols.stacks import StackMap, marker_location
 
 ANONYMOUS_CODE = "[anonymous code]"
 UNNAMED_KERNEL = "[kernel]"
+
+_MAX_KNOWN_FRAMES = 20_000
 
 _new = tuple.__new__  # a NamedTuple's own constructor is twice as slow
 
@@ -46,8 +39,8 @@ def _python_location(frame: PythonFrame) -> Location:
 class Symbolizer:
     """Names the frames of Recordings. Long-lived, and safe to call from several threads.
 
-    It takes no lock, which a fork could leave held: what is shared between calls is only ever
-    replaced whole, so the worst that a race does is the same work twice.
+    It takes no lock, which a fork could leave held. The worst that a race does is the same work
+    twice.
 
     `offline` says that this may not be the recorded process or machine: perf maps and kallsyms
     are left alone, and debuginfod may be asked. `progress` hears of steps that can take seconds.
@@ -64,40 +57,39 @@ class Symbolizer:
         self._offline = offline
         progress = progress or (lambda message: None)
         self._native = NativeNamer(options, offline, progress)
-        self._source = SourceLines(self._native, offline, progress)
+        self._source = None
+        if options.dwarf:
+            from selfprof._symbols.source import SourceLines  # imports pyelftools
+
+            self._source = SourceLines(self._native, offline, progress)
         self._volatile = VolatileNames()
-        self._last_map: dict[int, StackMap] = {}  # by the id of its frames; a user takes it out
+        self._known: dict[NativeFrame, Location | None] = {}  # those whose names are final
 
     def symbolize(self, recording: Recording) -> ProfileData:
-        """One IndexedSample for each RawSample, in order."""
+        """One IndexedSample for each row, in order."""
         window = recording.window
         native = NativePass(self._native, window)
-        stack_map = self._last_map.pop(id(recording.frames), None) or StackMap(recording.frames)
-        stack_map.locate = lambda frame: self._locate(frame, window.pid, native)
-        wall = window.mode == "wall"
+        stack_map = StackMap(recording.frames, lambda it: self._locate(it, window.pid, native))
         stacks: dict[bytes, tuple[int, ...]] = {}
-        share = dict[tuple[int, ...], tuple[int, ...]]().setdefault  # most values are equal
         samples = []
-        for packed, labels, count, weight, wall_ns, time_ns, _span in recording.samples:
+        for packed, labels, values, time_ns in recording.rows:
             breathe()
             stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
-            values = (count, weight, wall_ns) if wall else (count, weight)
-            samples.append(_new(IndexedSample, (stack, labels, share(values, values), time_ns)))
-        del stack_map.locate  # it refers to us, and a host may never collect cycles
-        locations, notices = stack_map.locations.copy(), list(native.notices())
-        if self._options.dwarf:
+            samples.append(_new(IndexedSample, (stack, labels, values, time_ns)))
+        locations, notices = stack_map.locations, list(native.notices())
+        if self._source:
             modules = native.modules.values()
             notices += self._source.add(modules, locations, samples, window.duration_ns)
-        elif not notices and not stack_map.has_generated_code:  # so these names are final
-            self._last_map = {id(recording.frames): stack_map}
+        elif not notices:
+            if len(self._known) > _MAX_KNOWN_FRAMES:
+                self._known = {}
+            self._known.update(native.located)
         notices = [valid_text(it, 1024) for it in notices]
-
-        measured = CPU if window.event == "cpu" else ValueType(window.event, "count")
         return ProfileData(
-            value_types=(SAMPLES, measured, WALL) if wall else (SAMPLES, measured),
+            value_types=window.value_types,
             locations=locations,
             samples=samples,
-            period_type=measured,
+            period_type=weight_type_of(window.event),
             period=window.period,
             start_ns=window.start_ns,
             duration_ns=window.duration_ns,
@@ -106,7 +98,7 @@ class Symbolizer:
             notices=tuple(dict.fromkeys((*window.notices, *notices))),
         )
 
-    def name_volatile(self, frame: RawFrame, pid: int) -> RawFrame:
+    def _name_volatile(self, frame: RawFrame, pid: int) -> RawFrame:
         """Name JIT code and kernel addresses while that is possible. Other frames stay."""
         if isinstance(frame, NativeFrame):
             if frame.module is None and frame.role != "eval":
@@ -125,9 +117,11 @@ class Symbolizer:
             if not options.native or (frame.role == "eval" and not options.interpreter_frames):
                 return None
             if frame.module is not None:
+                if frame in (known := self._known):
+                    return known[frame]
                 return native.locate(frame, frame.module)
         if not self._offline:
-            frame = self.name_volatile(frame, pid)
+            frame = self._name_volatile(frame, pid)
         if isinstance(frame, NamedFrame):
             return self._locate_named(frame)
         return marker_location(ANONYMOUS_CODE)

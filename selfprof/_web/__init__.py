@@ -2,7 +2,7 @@
 
 service    one configuration: starts a `worker` in each process, at its first request
 request    one request's span, and the labels of a body that is streamed
-worker     a process's subscriber: feeds `history` and `slow`
+worker     what runs in one process: its output, `history` and `slow`
 history    the last minutes of all workers, in a `private` directory
 slow       the profiles of slow requests
 endpoint   /debug/pprof/profile

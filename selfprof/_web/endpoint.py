@@ -8,18 +8,13 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
-from selfprof._model.profile import ProfileData
 from selfprof._support.errors import Error, OptionError
+from selfprof._web.limits import MAX_SECONDS, Busy
 from selfprof._web.service import Service
 
 PATH = "/debug/pprof/profile"
-MAX_SECONDS = 300
 _DEFAULT_SECONDS = 30
 _MAX_TEXT = 4096  # of a query or a header
-
-
-class Busy(Error):
-    """Another profile is being made."""
 
 
 class Answer(NamedTuple):
@@ -48,8 +43,7 @@ def answer(service: Service, method: str, query: str, authorization: str) -> Ans
         worker = service.worker()
         if worker is None:
             raise Error(f"this process is not profiled: {service.problem}")
-        with worker.recent(seconds, timed=as_html) as data:
-            return _profile(data, as_html)
+        return _profile(worker.recent(seconds, as_html=as_html), as_html)
     except Busy:
         text = "another profile is being made: try again in a moment"
         return _error(HTTPStatus.TOO_MANY_REQUESTS, text, ("Retry-After", "2"))
@@ -94,16 +88,11 @@ def _parse(query: str) -> tuple[float, bool]:
     return seconds, fields.get("format") == "html"
 
 
-def _profile(data: ProfileData, as_html: bool) -> Answer:
+def _profile(body: bytes, as_html: bool) -> Answer:
     if as_html:
-        from selfprof._reports import html
-
-        page = html.encode(data, source=False)
-        return _answer(HTTPStatus.OK, "text/html; charset=utf-8", page, ("X-Frame-Options", "DENY"))
-    from selfprof._formats.pprof import writer
-
+        return _answer(HTTPStatus.OK, "text/html; charset=utf-8", body, ("X-Frame-Options", "DENY"))
     name = ("Content-Disposition", 'attachment; filename="profile.pb.gz"')
-    return _answer(HTTPStatus.OK, "application/octet-stream", writer.encode(data), name)
+    return _answer(HTTPStatus.OK, "application/octet-stream", body, name)
 
 
 def _error(status: HTTPStatus, text: str, *headers: tuple[str, str]) -> Answer:

@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from time import monotonic
 from typing import Any, Self
 
 from selfprof._model import label_keys
-from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current
+from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current, encode
 from selfprof._record.spans import Span
-from selfprof._support.text import MAX_LABEL_VALUE_BYTES, Labels, valid_text
+from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 UNMATCHED = "[unmatched]"
 ROUTE_KEY = "selfprof.route"  # in a WSGI environ or an ASGI scope
@@ -23,17 +24,27 @@ FindRoute = Callable[[Any], str | None]
 class Request(Span):
     """Made inside, as if by `enter`. Each `enter` needs a `leave` in the same context."""
 
-    __slots__ = ("_find", "_method", "_slow", "_source", "_token", "began", "route", "seconds")
+    __slots__ = (
+        "_find",
+        "_method",
+        "_on_end",
+        "_source",
+        "_token",
+        "began",
+        "may_be_slow",
+        "route",
+        "seconds",
+    )
 
     def __init__(
         self,
         method: str | None,
         source: Any,
         find: FindRoute,
-        slow: "Callable[[Request], None] | None",
+        on_end: "Callable[[Request], None]",
     ) -> None:
-        """A task has no method, and its name for a route. `slow` hears of the end."""
-        self._method, self._slow = method, slow
+        """A task has no method, and its name for a route."""
+        self._method, self._on_end, self.may_be_slow = method, on_end, True
         self._source, self._find = source, find
         self.route: str | None = None
         self.seconds: float | None = None
@@ -66,15 +77,13 @@ class Request(Span):
         if self.seconds is None:
             if self._source is not None:
                 self.fix_route()
-                self._source = None  # the span is kept for a while, and the request must not be
+                self._source = None  # a slow one is kept for a while, and the request must not be
             self.seconds = monotonic() - self.began
-            self.close()
-            if self._slow:
-                self._slow(self)
+            self._on_end(self)
 
     def ignore_duration(self) -> None:
         """For what is meant to last, and so is never slow."""
-        self._slow = None
+        self.may_be_slow = False
 
     def fix_route(self) -> None:
         """If the framework has a route now, that is the one."""
@@ -84,19 +93,33 @@ class Request(Span):
         except Exception:  # a framework that has changed must cost only the label
             pass
 
-    def labels(self) -> Labels:
-        """Nothing, for as long as the framework has yet to choose a route."""
+    def labels(self) -> dict[str, str]:
+        """Of a request that has ended."""
+        return _labels(self._method, self.route)
+
+    def marshalled_labels(self) -> bytes:
         has_ended, source, route = self.seconds is not None, self._source, None
         if source is not None:
             with suppress(Exception):
                 route = self._find(source)
         route = self.route or route
-        if route is None:
-            return ((label_keys.ENDPOINT, UNMATCHED),) if has_ended else ()
-        if self._method is None:
-            return (("task", valid_text(str(route), MAX_LABEL_VALUE_BYTES)),)
-        method = self._method if self._method in _METHODS else "OTHER"
-        return ((label_keys.ENDPOINT, valid_text(f"{method} {route}", MAX_LABEL_VALUE_BYTES)),)
+        if route is None and not has_ended:
+            return b""
+        return _marshalled(self._method, route if route is None else str(route))
+
+
+def _labels(method: str | None, route: str | None) -> dict[str, str]:
+    if route is None:
+        return {label_keys.ENDPOINT: UNMATCHED}
+    if method is None:
+        return {"task": valid_text(str(route), MAX_LABEL_VALUE_BYTES)}
+    text = f"{method if method in _METHODS else 'OTHER'} {route}"
+    return {label_keys.ENDPOINT: valid_text(text, MAX_LABEL_VALUE_BYTES)}
+
+
+@lru_cache(1024)
+def _marshalled(method: str | None, route: str | None) -> bytes:
+    return encode(_labels(method, route))
 
 
 class _Streamed:

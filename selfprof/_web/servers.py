@@ -7,6 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from selfprof._host import uvicorn
+
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/PID/stat
 _PARENT, _FLAGS, _START_TIME = 1, 6, 19  # fields, counted from the one after the name
 
@@ -43,21 +45,14 @@ def _status(pid: int) -> list[bytes]:
 
 
 def watch(finish: Callable[[], None]) -> None:
-    """uvicorn ends by raising SIGTERM again, so it runs no exit function. Have it call `finish`."""
+    """Find out which server runs this worker. One that runs no exit function calls `finish`."""
     global _runner
     runner: Any = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
     if hasattr(runner, "max_requests") and hasattr(runner, "nr"):
         _runner = runner
     elif hasattr(runner, "should_exit") and hasattr(runner, "shutdown"):
-        _runner, shutdown = runner, runner.shutdown
-
-        async def shutdown_and_finish(*args: Any, **kwargs: Any) -> None:
-            try:
-                await shutdown(*args, **kwargs)
-            finally:
-                finish()
-
-        runner.shutdown = shutdown_and_finish
+        _runner = runner
+        uvicorn.call_at_shutdown(runner, finish)
 
 
 def is_being_replaced() -> bool:

@@ -6,6 +6,7 @@ from _thread import RLock
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from selfprof._host import forks
 from selfprof._record.support import require_extension
 from selfprof._support.errors import Error, OptionError
 from selfprof._support.options import Options, resolve
@@ -50,7 +51,7 @@ class Service:
         from selfprof._web import worker
 
         worker.prepare(self.options)
-        os.register_at_fork(after_in_child=self._welcomed.clear)  # ids are used again in time
+        forks.call_in_child(self._welcomed.clear)  # ids are used again in time
 
     def begin(self, method: str | None, source: Any, find: FindRoute) -> Request | None:
         """None if this process is not profiled."""

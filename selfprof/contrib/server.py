@@ -9,6 +9,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any, Self
 from weakref import WeakSet
 
+from selfprof._host import forks
 from selfprof._support.errors import Error, OptionError
 from selfprof._support.options import resolve
 from selfprof._web import endpoint as _endpoint
@@ -117,5 +118,4 @@ def _leave_ports_to_parent() -> None:
             listener.socket.close()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_ports_to_parent)
+forks.call_in_child(_leave_ports_to_parent)

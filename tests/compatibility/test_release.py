@@ -42,8 +42,8 @@ def test_flags_options_and_stats_keys_remain(present):
 
 def test_defaults_remain(tmp_path):
     source = """
-    from selfprof._support.options import resolve
-    print(json.dumps(resolve({}, web=True)._asdict()))
+    from selfprof._support.options import DIRECTORY_BYTES, resolve
+    print(json.dumps({**resolve({}, web=True)._asdict(), "max_bytes": DIRECTORY_BYTES}))
     """
     defaults = json.loads((RELEASE / "defaults.json").read_text())
     found = run_program(tmp_path, source)

@@ -2,11 +2,14 @@
 
 from collections import Counter
 
+from formats.writing import spooled
+
+from selfprof._analysis.encoding import encoder_for
 from selfprof._analysis.profile import Profile
-from selfprof._formats import spool
 from selfprof._model.profile import (
     CPU,
     SAMPLES,
+    WALL,
     Frame,
     IndexedSample,
     Location,
@@ -19,8 +22,8 @@ from selfprof._model.recording import (
     NamedFrame,
     NativeFrame,
     PythonFrame,
-    RawSample,
     Recording,
+    Row,
     Window,
     pack_stack,
     unpack_stack,
@@ -86,8 +89,12 @@ SERVICE_COUNTS = {
 }
 
 
+def encode(data, suffix):
+    return encoder_for(suffix)(data)
+
+
 def counts(profile):
-    """IndexedSample counts by folded stack."""
+    """Sample counts by folded stack."""
     found = Counter()
     for sample in profile.samples():
         found[";".join(frame.name for frame in reversed(sample.frames))] += sample.count
@@ -116,7 +123,7 @@ def run_of(seconds=3):
             window(second),
             frames,
             [
-                RawSample(*kinds[n % 2], 1, PERIOD, 0, START + second * SECOND + n * 100 * MS)
+                Row(*kinds[n % 2], (1, PERIOD), START + second * SECOND + n * 100 * MS)
                 for n in range(10)
             ],
         )
@@ -141,20 +148,16 @@ def everything():
     labels = (("n", -7), ("state", "running"), ("thread", "MainThread"))
     stacks = [[1, 0], [5, 2, 1, 0], [6, 4, 3, 0], [7], [1, 0]]
     samples = [
-        RawSample(pack_stack(stack), labels[: n % 4], n, n * PERIOD + 1, n * SECOND, START + n * MS)
+        Row(pack_stack(stack), labels[: n % 4], (n, n * PERIOD + 1, n * SECOND), START + n * MS)
         for n, stack in enumerate(stacks, 1)
     ]
-    later = [RawSample(pack_stack([0]), (), 1, PERIOD, PERIOD, START + 2 * SECOND)]
+    wall = {"mode": "wall", "value_types": (SAMPLES, CPU, WALL)}
+    later = [Row(pack_stack([0]), (), (1, PERIOD, PERIOD), START + 2 * SECOND)]
     return [
-        Recording(window(0, mode="wall", system_ns=5, notices=("a notice",)), frames, samples),
-        Recording(window(1, mode="wall"), frames, []),
-        Recording(window(2, mode="wall"), [code_frame("later")], later),
+        Recording(window(0, **wall, system_ns=5, notices=("a notice",)), frames, samples),
+        Recording(window(1, **wall), frames, []),
+        Recording(window(2, **wall), [code_frame("later")], later),
     ]
-
-
-def spooled(recordings):
-    writer = spool.Writer()
-    return b"".join(map(writer.encode, recordings)) + writer.end()
 
 
 def spool_file(directory, recordings):
@@ -168,5 +171,5 @@ def flat(recordings):
     return [
         sample._replace(stack=tuple(it.frames[index] for index in unpack_stack(sample.stack)))
         for it in recordings
-        for sample in it.samples
+        for sample in it.rows
     ]

@@ -5,10 +5,9 @@ from collections import Counter
 
 import pytest
 from formats import made
-from formats.made import AWKWARD_NAMES, PERIOD, SERVICE_COUNTS, counts, profile_of, service
+from formats.made import AWKWARD_NAMES, PERIOD, SERVICE_COUNTS, counts, encode, profile_of, service
 
 from selfprof import load
-from selfprof._formats import encode
 
 
 def speedscope(profile):
@@ -87,8 +86,8 @@ def test_an_empty_profile_has_one_empty_thread(view):
 @viewers
 def test_a_spools_samples_keep_their_order(view, tmp_path):
     (recording,) = made.run_of(1)
-    samples = [it._replace(labels=()) for it in recording.samples]
-    profile = load(made.spool_file(tmp_path, [recording._replace(samples=samples)]))
+    samples = [it._replace(labels=()) for it in recording.rows]
+    profile = load(made.spool_file(tmp_path, [recording._replace(rows=samples)]))
     assert [names[-1] for names, _ in view(profile)["process"]] == ["app.f", "app.g"] * 5
 
 
@@ -134,7 +133,7 @@ def test_no_name_can_end_a_frame_or_a_line_of_folded_stacks(tmp_path):
 def test_five_thousand_frames_work_in_every_format(tmp_path):
     frames = [made.code_frame(f"f{n}") for n in range(5000)]
     names = [f"app.f{n}" for n in reversed(range(5000))]
-    sample = made.RawSample(made.pack_stack(range(5000)), (), 1, PERIOD, 0, made.START)
+    sample = made.Row(made.pack_stack(range(5000)), (), (1, PERIOD), made.START)
     profile = load(made.spool_file(tmp_path, [made.Recording(made.window(0), frames, [sample])]))
     assert speedscope(profile) == firefox(profile) == {"process": [(names, PERIOD)]}
     for name in ("x.pb.gz", "x.folded"):

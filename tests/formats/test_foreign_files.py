@@ -10,11 +10,11 @@ import zlib
 
 import pytest
 from formats import made
-from formats.made import SERVICE_COUNTS, counts, service
+from formats.made import SERVICE_COUNTS, counts, encode, service
 from support import package, run, tool
 
 from selfprof import Error, load
-from selfprof._formats import detect, encode
+from selfprof._formats import detect
 from selfprof._formats.pprof import reader, schema
 from selfprof._support.errors import FormatError
 
@@ -51,7 +51,7 @@ def test_zstd_is_read(tmp_path, read, plain):
 
 
 def test_without_zstd_the_error_says_what_to_install(read, monkeypatch):
-    monkeypatch.setitem(sys.modules, ZSTD, None)
+    monkeypatch.setitem(sys.modules, ZSTD.partition(".")[0], None)
     with pytest.raises(FormatError, match=r"pip install 'selfprof\[zstd\]'"):
         read(b"\x28\xb5\x2f\xfd\0\0\0")
 
@@ -63,7 +63,7 @@ def test_a_pipe_is_read(tmp_path, plain):
 
 
 def test_locations_without_symbols_are_named_by_their_offset(read):
-    message = schema.profile_class()(string_table=[b"", b"samples", b"count", b"/lib/\xff.so"])
+    message = schema.Profile(string_table=[b"", b"samples", b"count", b"/lib/\xff.so"])
     message.sample_type.add(type=1, unit=2)
     message.mapping.add(id=1, memory_start=0x1000, memory_limit=0x2000, filename=3)
     message.location.add(id=9, mapping_id=1, address=0x1010)

@@ -5,11 +5,11 @@ import re
 
 import pytest
 from formats import made
-from formats.made import counts, native, profile_of, python, service
+from formats.made import counts, encode, native, profile_of, python, service
 from support import go_pprof, run, run_python, tool
 
 from selfprof import Error, Frame, Profile, load, merge
-from selfprof._formats import encode
+from selfprof._formats.pprof import schema
 from selfprof._model.profile import CPU, SAMPLES, IndexedSample, Location, Mapping, ProfileData
 from selfprof._support import pacing
 
@@ -172,23 +172,31 @@ def test_writing_gives_way_after_each_small_piece(monkeypatch):
     monkeypatch.setattr(pacing, "_SLICE_SECONDS", 0)
     monkeypatch.setattr(pacing._pace, "pause", lambda: pauses.append(1))
     encode(profile_of(*[([f"app.f{n}"], 1) for n in range(1000)])._data, ".pb.gz")
-    assert len(pauses) >= 1000
+    assert len(pauses) >= 4 * 1000 / 32  # of locations, samples, functions and strings
 
 
-def test_without_protobuf_writing_works_and_reading_says_what_to_install(tmp_path):
-    (tmp_path / "x.folded").write_text("a;b 1\n")
+def test_without_protobuf_start_says_what_to_install_and_a_spool_still_works(tmp_path):
     source = """
         import sys
         sys.modules["google"] = None
         import selfprof
-        selfprof.load("x.folded").write("x.pb.gz")
+        with selfprof.profile("x.spool"):
+            pass
         try:
-            selfprof.load("x.pb.gz")
+            selfprof.start("x.pb.gz")
         except selfprof.Error as error:
             print(error)
     """
     assert "pip install 'protobuf>=4.25'" in run_python(tmp_path, source).stdout
-    assert counts(load(tmp_path / "x.pb.gz")) == {"a;b": 1}
+    assert load(tmp_path / "x.spool").duration_ns > 0
+
+
+def test_the_ids_of_each_table_count_up_from_1():
+    message = schema.Profile()
+    content = encode(service().filter(ignore="app.parse")._data, ".pb.gz")
+    message.ParseFromString(gzip.decompress(content))
+    for table in (message.location, message.function, message.mapping):
+        assert [it.id for it in table] == list(range(1, len(table) + 1)) != []
 
 
 EDGES = [0, 1, 127, 128, 16_383, 16_384, 1 << 35, (1 << 63) - 1, -1, -(1 << 63)]

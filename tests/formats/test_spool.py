@@ -1,20 +1,18 @@
-"""Writing a spool and reading it: whole, in slices, as a stream and while it grows."""
+"""Reading a spool: whole, in slices, as a stream and while it grows."""
 
 import gc
-import random
 import threading
 import tracemalloc
 from itertools import islice
 from pathlib import Path
 
 import pytest
-from formats import made
+from formats import made, writing
 from formats.made import MS, PERIOD, SECOND, START, counts, flat, run_of, spool_file, spooled
 
 from selfprof import Error, load, read_samples
-from selfprof._formats import spool
-from selfprof._formats.spool import totals, writer
-from selfprof._model.recording import NamedFrame, RawSample, Recording, pack_stack
+from selfprof._formats.spool import layout, reader, totals
+from selfprof._model.recording import NamedFrame, NativeFrame, Recording, Row, pack_stack
 
 FIXTURE = Path(__file__).with_name("version1.spool")
 
@@ -22,7 +20,7 @@ FIXTURE = Path(__file__).with_name("version1.spool")
 def test_the_committed_spool_of_version_1_is_still_read():
     """Never write the fixture again: it stands for the files that users have."""
     assert FIXTURE.read_bytes().startswith(b"\x89SPOOL\r\n\1\0\0\0")
-    found = list(spool.read(FIXTURE, expect_end=True))
+    found = list(reader.read(FIXTURE, expect_end=True))
     assert flat(found) == flat(made.everything())
     assert [it.window for it in found] == [it.window for it in made.everything()]
 
@@ -46,32 +44,22 @@ def test_the_readers_environment_does_not_drop_native_frames(monkeypatch):
     assert counts(load(FIXTURE)) == expected
 
 
-def test_frames_that_only_this_machine_can_name_are_named_as_they_are_written(tmp_path):
-    recorder = spool.Writer(lambda frame: NamedFrame("named", "jit"))
-    (tmp_path / "x.spool").write_bytes(recorder.encode(run_of(1)[0]))
-    assert counts(load(tmp_path / "x.spool")) == {"named;named": 10}
-
-
-@pytest.mark.parametrize(("hz", "jitter"), [(100, 0), (1000, 0.25)])
-def test_a_sample_of_a_known_stack_takes_at_most_six_bytes(hz, jitter):
-    rng, period = random.Random(1), SECOND // hz
-    frames = [made.code_frame(f"f{n}") for n in range(500)]
-    stacks = [pack_stack(rng.choices(range(500), k=60)) for _ in range(200)]
-    kinds = [(stack, (("thread", f"t{rng.randrange(4)}"),)) for stack in stacks]
-    recorder, size = spool.Writer(), 0
-    recorder.encode(Recording(made.window(0), frames, [RawSample(*it, 1, 1) for it in kinds]))
-    for second in range(1, 11):
-        samples = [
-            RawSample(
-                *rng.choice(kinds),
-                1,
-                int(period * rng.uniform(1 - jitter, 1 + jitter)),
-                time_ns=START + second * SECOND + rng.randrange(SECOND),
-            )
-            for _ in range(hz)
-        ]
-        size += len(recorder.encode(Recording(made.window(second), frames, samples)))
-    assert size <= 6 * 10 * hz
+def test_names_that_come_late_reach_the_rows_before_them(tmp_path):
+    frames = [NativeFrame(None, 0xC000, 0, "leaf"), NamedFrame("", "kernel", 1 << 63)]
+    rows = [Row(pack_stack([1, 0]), (("own", 1),), (1, PERIOD), START)]
+    entries = list(writing.entries(Recording(made.window(0), frames, rows)))
+    entries.insert(entries.index(layout.LABEL_SET.pack()) + 1, layout.REQUEST.pack((7,)))
+    late = [
+        layout.ADDRESS_NAME.pack((0xC000,), [b"jitted"]),
+        layout.ADDRESS_NAME.pack((1 << 63,), [b"schedule"]),
+        layout.REQUEST_LABELS.pack((7,), [layout.pack_labels((("endpoint", "GET /"), ("own", 2)))]),
+    ]
+    first, last = (writing.HEADER + layout.pack_record(b"".join(it)) for it in (entries, late))
+    path = tmp_path / "x.spool"
+    path.write_bytes(first + b"".join(map(writing.segment, run_of(3)[1:])) + last + writing.ENDING)
+    for sample in (next(read_samples(path)), next(load(path).samples())):
+        assert [it.name for it in sample.frames] == ["schedule", "jitted"]
+        assert sample.labels == {"endpoint": "GET /", "own": 1}
 
 
 def new_stacks(seconds, each=100):
@@ -79,22 +67,15 @@ def new_stacks(seconds, each=100):
     frames = [made.code_frame(f"f{n}") for n in range(400)]
     for second in range(seconds):
         samples = [
-            RawSample(
+            Row(
                 pack_stack([200 + n, 200 + second, *range(200)]),
                 (("request", second * each + n),),
-                1,
-                PERIOD,
+                (1, PERIOD),
                 time_ns=START + second * SECOND + n * MS,
             )
             for n in range(each)
         ]
         yield Recording(made.window(second), frames, samples)
-
-
-def test_a_new_stack_costs_only_its_own_frames():
-    recorder = spool.Writer()
-    sizes = [len(recorder.encode(it)) for it in new_stacks(3)]
-    assert sizes[-1] < 100 * 20
 
 
 def peak_bytes(work):
@@ -107,26 +88,12 @@ def peak_bytes(work):
         tracemalloc.stop()
 
 
-def test_the_tables_are_capped_in_the_writer_and_so_in_the_reader(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_MAX_TABLE_BYTES", 200_000)
-    path = tmp_path / "x.spool"
+def test_reading_takes_no_more_memory_for_a_longer_spool(tmp_path):
     peaks = []
-    for seconds in (20, 60):
-        writing = peak_bytes(lambda n=seconds: spool_file(tmp_path, new_stacks(n)))
-        peaks.append((writing, peak_bytes(lambda: sum(1 for _ in spool.read(path)))))
-    for short, long in zip(*peaks, strict=True):
-        assert long < 1.25 * short
-    assert flat(spool.read(path)) == flat(new_stacks(60))
-
-
-def test_a_failure_in_the_writer_loses_only_that_window(tmp_path):
-    first, second, third = run_of(3)
-    recorder = spool.Writer()
-    content = recorder.encode(first)
-    with pytest.raises(OverflowError):
-        recorder.encode(second._replace(samples=[RawSample(pack_stack([0]), (), 1, 1 << 70)]))
-    (tmp_path / "x.spool").write_bytes(content + recorder.encode(third))
-    assert flat(spool.read(tmp_path / "x.spool")) == flat([first, third])
+    for seconds in (5, 15):
+        path = spool_file(tmp_path, new_stacks(seconds))
+        peaks.append(peak_bytes(lambda it=path: sum(1 for _ in reader.read(it))))
+    assert peaks[1] < 1.25 * peaks[0]
 
 
 @pytest.mark.parametrize(
@@ -180,13 +147,13 @@ def test_spools_joined_end_to_end_are_one_spool(tmp_path):
 
 
 def test_following_waits_for_half_a_record_and_stops_at_the_end(tmp_path):
-    recorder, path = spool.Writer(), tmp_path / "x.spool"
-    first, second = map(recorder.encode, run_of(2))
+    path = tmp_path / "x.spool"
+    first, second = map(writing.segment, run_of(2))
     with path.open("wb", buffering=0) as file:
         file.write(first + second[:20])
         samples = read_samples(path, follow=True)
         assert len(list(islice(samples, 10))) == 10
-        rest = threading.Timer(0.25, file.write, [second[20:] + recorder.end()])
+        rest = threading.Timer(0.25, file.write, [second[20:] + writing.ENDING])
         rest.start()
         assert [it.time_ns for it in samples] == [START + n * 100 * MS for n in range(10, 20)]
         rest.join()
@@ -195,9 +162,9 @@ def test_following_waits_for_half_a_record_and_stops_at_the_end(tmp_path):
 @pytest.mark.parametrize("in_place", [True, False])
 def test_following_goes_on_with_the_next_run_of_the_program(tmp_path, in_place):
     path = spool_file(tmp_path, run_of(1))
-    recordings = spool.read(path, follow=True)
+    recordings = reader.read(path, follow=True)
     assert next(recordings).window.mode == "cpu"
     if not in_place:
         path.unlink()
     spool_file(tmp_path, made.everything())
-    assert flat(islice(recordings, 3)) == flat(made.everything())
+    assert [it.window for it in islice(recordings, 3)] == [it.window for it in made.everything()]

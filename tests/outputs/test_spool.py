@@ -1,20 +1,15 @@
 """A running program's spool."""
 
-import signal
+import json
+import shutil
+import sys
+import time
+from subprocess import PIPE, Popen
 
 import pytest
-from support import PRELUDE, chance_error, names, run_program, run_python, seconds_in
+from support import PRELUDE, TESTS, chance_error, names, run_program, seconds_in
 
 import selfprof
-
-KILLED = """
-selfprof.start("out.spool")
-began = time.monotonic()
-while time.monotonic() < began + 3:
-    burn(0.01)
-print(time.time(), flush=True)
-os.kill(os.getpid(), 9)
-"""
 
 
 def test_a_spool_has_each_samples_time_and_balanced_books(tmp_path):
@@ -39,16 +34,6 @@ def test_a_spool_has_each_samples_time_and_balanced_books(tmp_path):
             assert sample.time_ns >= turn - 10**6
 
 
-def test_sigkill_loses_two_seconds_at_most_and_a_restart_keeps_the_evidence(tmp_path):
-    result = run_python(tmp_path, PRELUDE + KILLED, check=False)
-    assert result.returncode == -signal.SIGKILL
-    for _ in range(2):
-        run_program(tmp_path, "selfprof.start('out.spool')")
-    last = max(it.time_ns for it in selfprof.read_samples(tmp_path / "out.previous.spool"))
-    assert last / 1e9 >= float(result.stdout) - 2
-    assert seconds_in(selfprof.load(tmp_path / "out.spool"), "__main__.burn") == 0
-
-
 def test_a_known_stack_takes_at_most_six_bytes(tmp_path):
     source = """
     selfprof.start("out.spool", hz=2000, native=False)
@@ -60,3 +45,107 @@ def test_a_known_stack_takes_at_most_six_bytes(tmp_path):
     """
     (samples, size), (more_samples, larger) = run_program(tmp_path, source)
     assert 0 < larger - size <= 6 * (more_samples - samples)
+
+
+@pytest.mark.parametrize("work", ["sum(range(1 << 60))", "burn(60)"], ids=["GIL held", "Python"])
+def test_a_kill_loses_a_quarter_second_at_most_and_a_restart_keeps_the_evidence(tmp_path, work):
+    """It is judged by the CPU time that the process had used, which waiting for a core is not."""
+    source = f"{PRELUDE}selfprof.start('out.spool')\nprint(time.process_time(), flush=True)\n{work}"
+    with Popen([sys.executable, "-c", source], cwd=tmp_path, stdout=PIPE) as process:
+        before = float(process.stdout.readline())
+        while (used := time.clock_gettime(~process.pid << 3 | 2) - before) < 1.3:
+            time.sleep(0.01)
+        process.kill()
+    for _ in range(2):
+        run_program(tmp_path, "selfprof.start('out.spool')")
+    killed = selfprof.load(tmp_path / "out.previous.spool", dwarf=False)
+    assert seconds_in(killed, "__main__.<module>") >= used - 0.25
+    assert selfprof.load(tmp_path / "out.spool", dwarf=False).cpu_ns < 0.5e9
+
+
+def test_a_finished_spool_of_version_1_is_not_set_aside(tmp_path):
+    shutil.copy(TESTS / "compatibility/release-587ac8f/cpu.spool", tmp_path / "out.spool")
+    run_program(tmp_path, "selfprof.start('out.spool')")
+    assert [it.name for it in tmp_path.glob("*.spool")] == ["out.spool"]
+
+
+def test_polling_stats_does_not_make_a_new_spool_look_unfinished(tmp_path):
+    source = """
+    def poll():
+        while True:
+            selfprof.stats()
+    sys.setswitchinterval(1e-5)
+    threading.Thread(target=poll, daemon=True).start()
+    for number in range(40):
+        with selfprof.profile(f"{number}.spool"):
+            burn(0.002)
+    """
+    run_program(tmp_path, source)
+    assert {it.name for it in tmp_path.glob("*.spool")} == {f"{it}.spool" for it in range(40)}
+    assert all(selfprof.load(it, dwarf=False).duration_ns for it in tmp_path.glob("*.spool"))
+
+
+RECORDER = """
+selfprof.start("out.spool", hz=2000, native=False, max_bytes="20K")
+print(flush=True)
+sizes = []
+for phase in range(150):
+    with selfprof.labels(phase=phase, filler="x" * 190):
+        burn(0.03)
+    sizes.append(os.path.getsize("out.spool"))
+print(json.dumps([max(sizes), selfprof.stats()["failures"]]))
+"""
+
+
+def test_with_a_cap_it_keeps_the_newest_samples_and_a_follower_sees_each_once(tmp_path):
+    path = tmp_path / "out.spool"
+    with Popen([sys.executable, "-c", PRELUDE + RECORDER], cwd=tmp_path, stdout=PIPE) as process:
+        process.stdout.readline()
+        followed = [it for it in selfprof.read_samples(path, follow=True) if it.count]
+        largest, failures = json.loads(process.stdout.readline())
+    assert 10 << 10 < largest <= 20 << 10 and path.stat().st_size <= 20 << 10 and not failures
+    assert [it.name for it in tmp_path.iterdir()] == ["out.spool"]
+
+    profile = selfprof.load(path, dwarf=False)
+    phases = {it.labels["phase"] for it in profile.samples() if "phase" in it.labels}
+    assert phases == set(range(min(phases), 150)) and 20 < min(phases) < 140
+    assert [it for it in profile.notices if "dropped" in it]
+
+    assert {it.labels.get("phase", 0) for it in followed} == set(range(150))
+    assert len({it.time_ns for it in followed}) > 0.99 * len(followed)
+
+
+def test_time_that_a_full_disk_refused_shows_as_lost(tmp_path):
+    source = """
+    import resource
+    def refused(): burn(0.5)
+    selfprof.start("out.spool")
+    burn(0.2)
+    selfprof.stats()
+    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize("out.spool") + 20, -1))
+    refused()
+    failure = selfprof.stats()["last_failure"]
+    resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+    burn(0.2)
+    print(json.dumps(failure))
+    """
+    assert "out.spool: File too large" in run_program(tmp_path, source)
+    profile = selfprof.load(tmp_path / "out.spool", dwarf=False)
+    assert seconds_in(profile, "__main__.refused") == 0
+    assert abs(seconds_in(profile, "[lost]") - 0.5) < chance_error(0.5, 100) / 2
+    assert abs(seconds_in(profile, "__main__.burn") - 0.4) < chance_error(0.4, 100) / 2
+
+
+def test_a_request_that_is_killed_under_way_has_its_endpoint(tmp_path):
+    source = """
+    from selfprof.contrib.wsgi import ProfilerMiddleware
+    def view(environ, start_response):
+        environ["selfprof.route"] = "/fatal"
+        while b"GET /fatal" not in open("out.spool", "rb").read():
+            burn(0.05)
+        os._exit(0)
+    ProfilerMiddleware(view, output="out.spool")({"REQUEST_METHOD": "GET"}, None)
+    """
+    run_program(tmp_path, source)
+    samples = selfprof.load(tmp_path / "out.spool", dwarf=False).filter(focus="burn").samples()
+    assert {it.labels.get("endpoint") for it in samples} == {"GET /fatal"}

@@ -26,8 +26,7 @@ def system_calls(seconds):
         while time.thread_time() < end:
             source.readinto(buffer)
 
-with selfprof.profile():  # imports what start() needs, from where another user may not look
-    pass
+selfprof.start(), selfprof.stop()  # imports what it needs, from where another user may not look
 user = os.geteuid()
 os.seteuid(user or 65534)
 selfprof.start(hz=hz, clock=clock)

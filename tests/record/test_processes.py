@@ -120,24 +120,19 @@ def test_exit_straight_after_start_leaves_one_profile_and_says_nothing(tmp_path)
     assert selfprof.load(path).duration_ns > 0
 
 
-def test_gevent_may_patch_while_our_thread_is_importing(tmp_path):
+def test_a_pool_workers_saves_do_not_put_off_its_next_export(tmp_path):
     source = """
-    from gevent import monkey
-    def slow_down(event, arguments):
-        if event == "import" and arguments[0] == "selfprof._symbols.table" and not importing:
-            importing.append(True)
-            burn(1)
-    importing = []
-    sys.addaudithook(slow_down)
-    selfprof.start("out/", interval=0.1)
-    while not importing:
-        time.sleep(0.01)
-    monkey.patch_all()
-    while not os.listdir("out") and not selfprof.stats()["failures"]:
-        burn(0.05)
-    print(json.dumps(selfprof.stats()["last_failure"]))
+    import multiprocessing
+    from selfprof._profiler import lifecycle
+    def task(_):
+        burn(0.02)
+        return lifecycle.find(lifecycle.STARTED).due() - time.monotonic()
+    selfprof.start("out/", interval=60)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(max(pool.map(task, range(60), 1)))
     """
-    assert run_program(tmp_path, source, timeout=60) is None
+    assert run_program(tmp_path, source) <= 60
+    assert len(list((tmp_path / "out").iterdir())) > 3
 
 
 @pytest.mark.parametrize("order", ["patch, start", "start, patch"])

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from selfprof._model import recording
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, IndexedSample, Location, ProfileData
-from selfprof._model.recording import Code, PythonFrame, RawSample, Recording, Window, pack_stack
+from selfprof._model.recording import Code, PythonFrame, Recording, Window, pack_stack
 from selfprof._support.memo import numbering
 
 MS = 1_000_000
@@ -115,7 +116,7 @@ class Recorder:
         stack, start_ns = pack_stack([len(self._frames) - 1]), self._start_ns
         self._start_ns += 1000 * MS
         samples = [
-            RawSample(stack, (("thread", "main"),), 1, PERIOD, 0, start_ns + tick * PERIOD)
+            recording.Row(stack, (("thread", "main"),), (1, PERIOD), start_ns + tick * PERIOD)
             for tick in range(100)
         ]
         window = Window(1, "app.py", "cpu", "cpu", PERIOD, start_ns, 1000 * MS)

@@ -7,13 +7,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from formats import writing
 from reports.profiles import Recorder, contended, deep, profile, row_of, shop
 from reports.terminals import Terminal
 from support import go_pprof, run, tool
 
 from selfprof._analysis.loading import load
 from selfprof._analysis.profile import Profile
-from selfprof._formats import SUFFIXES, spool
+from selfprof._formats.suffixes import FINISHED
 
 GO_PROGRAM = """
 package main
@@ -147,13 +148,13 @@ def test_a_wall_profile_can_show_its_cpu_time(cli):
 
 
 def test_a_spool_is_sliced_by_time_and_converts_to_every_format(cli):
-    recorder, writer = Recorder(), spool.Writer()
+    recorder = Recorder()
     names = ["first", "second", "third"]
-    Path("a.spool").write_bytes(b"".join(writer.encode(recorder.second(name)) for name in names))
+    Path("a.spool").write_bytes(b"".join(writing.segment(recorder.second(name)) for name in names))
     out = cli("report", "a.spool", "--since", "1", "--until", "-0.5").out
     assert "app.first" not in out
     assert row_of(out, "app.third")[:2] == ["500", "ms"]
-    for suffix in set(SUFFIXES) - {".spool"}:
+    for suffix in FINISHED:
         cli("report", "a.spool", "-o", f"b{suffix}")
         content = Path(f"b{suffix}").read_bytes()
         assert b"app.third" in (gzip.decompress(content) if content[0] == 0x1F else content)
@@ -161,9 +162,9 @@ def test_a_spool_is_sliced_by_time_and_converts_to_every_format(cli):
 
 
 def test_speedscope_gets_a_spool_in_order_of_time(cli):
-    recorder, writer = Recorder(), spool.Writer()
+    recorder = Recorder()
     names = ["read", "write", "read"]
-    Path("a.spool").write_bytes(b"".join(writer.encode(recorder.second(name)) for name in names))
+    Path("a.spool").write_bytes(b"".join(writing.segment(recorder.second(name)) for name in names))
     cli("report", "a.spool", "-o", "a.speedscope.json")
     document = json.loads(Path("a.speedscope.json").read_text())
     frames, stacks = document["shared"]["frames"], document["profiles"][0]["samples"]

@@ -6,10 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
+from formats import writing
 from reports.profiles import Recorder, row_of, shop
 from reports.terminals import Terminal
-
-from selfprof._formats import spool
 
 LEAVE_SCREEN = "\x1b[?25h\x1b[?1049l"
 
@@ -19,12 +18,12 @@ class Program:
 
     def __init__(self, path, **options):
         self.path = path
-        self._recorder, self._writer = Recorder(**options), spool.Writer()
+        self._recorder = Recorder(**options)
 
     def spend(self, *names):
         with open(self.path, "ab") as file:
             for name in names:
-                file.write(self._writer.encode(self._recorder.second(name)))
+                file.write(writing.segment(self._recorder.second(name)))
 
 
 @pytest.fixture

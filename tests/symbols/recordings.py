@@ -6,7 +6,7 @@ from pathlib import Path
 
 from support import run, shared_library, tool
 
-from selfprof._model.recording import Module, NativeFrame, RawSample, Recording, Window, pack_stack
+from selfprof._model.recording import Module, NativeFrame, Recording, Row, Window, pack_stack
 from selfprof._support.options import resolve
 from selfprof._symbols.symbolizer import Symbolizer
 
@@ -44,7 +44,7 @@ def frame_at(module, address, start=0, role="leaf"):
 def recording_of(stacks, window=WINDOW):
     indexes = {}
     packed = [pack_stack(indexes.setdefault(it, len(indexes)) for it in stack) for stack in stacks]
-    return Recording(window, list(indexes), [RawSample(it, (), 1, 1000) for it in packed])
+    return Recording(window, list(indexes), [Row(it, (), (1, 1000)) for it in packed])
 
 
 def symbolize(stacks, *, offline=True, window=WINDOW, **options):

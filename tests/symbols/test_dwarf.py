@@ -18,7 +18,7 @@ from symbols.recordings import (
 )
 
 from selfprof._support.options import resolve
-from selfprof._symbols import source
+from selfprof._symbols import compression, source
 from selfprof._symbols.dwarf import reader
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.symbolizer import Symbolizer
@@ -115,6 +115,7 @@ def test_compressed_sections(built, tmp_path, method):
 
 
 def test_without_zstd_the_notice_says_what_to_install(built, tmp_path, monkeypatch):
+    monkeypatch.delitem(compression._DECOMPRESSORS, "zstd", raising=False)
     monkeypatch.setitem(sys.modules, "compression.zstd", None)
     monkeypatch.setitem(sys.modules, "backports.zstd", None)
     objcopy("--compress-debug-sections=zstd", built, tmp_path / "libwork.so")

@@ -6,9 +6,7 @@ import pytest
 from symbols.recordings import names_in, symbolize
 
 from selfprof._model.recording import NamedFrame, NativeFrame
-from selfprof._support.options import resolve
 from selfprof._symbols import perf_map
-from selfprof._symbols.symbolizer import Symbolizer
 
 
 @pytest.fixture
@@ -22,8 +20,8 @@ def jit(address):
 
 
 def namer():
-    symbolizer = Symbolizer(resolve({}))
-    return lambda address: getattr(symbolizer.name_volatile(jit(address), os.getpid()), "name", "")
+    names = perf_map.VolatileNames()
+    return lambda address: names.jit_name(address, os.getpid())
 
 
 def test_jit_code_is_named_within_its_size_and_only_on_its_own_machine(map_file):

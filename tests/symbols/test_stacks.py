@@ -16,8 +16,8 @@ from symbols.recordings import (
 )
 
 from selfprof._model import markers
-from selfprof._model.profile import CPU, SAMPLES, WALL, Frame
-from selfprof._model.recording import Code, NamedFrame, PythonFrame, RawSample, pack_stack
+from selfprof._model.profile import SAMPLES, WALL, Frame
+from selfprof._model.recording import Code, NamedFrame, PythonFrame, Row, pack_stack
 from selfprof._support import pacing
 from selfprof._support.options import Options
 from selfprof._symbols.hiding import names_library
@@ -33,10 +33,12 @@ def native(built):
 
 
 def test_python_frames_and_values():
-    data = symbolize([[MAIN]], window=WINDOW._replace(mode="wall", notices=("said before",)))
+    data = symbolize(
+        [[MAIN]], window=WINDOW._replace(value_types=(SAMPLES, WALL), notices=("said before",))
+    )
     assert frames_in(data) == [[Frame("app.Shop.main", "python", "/app.py", 7, 3)]]
-    assert data.value_types == (SAMPLES, CPU, WALL)
-    assert (data.samples[0].values, data.notices) == ((1, 1000, 0), ("said before",))
+    assert data.value_types == (SAMPLES, WALL)
+    assert (data.samples[0].values, data.notices) == ((1, 1000), ("said before",))
 
 
 @pytest.mark.parametrize("option", [{"hide": "libwork"}, {"native": False}])
@@ -106,13 +108,13 @@ def test_a_failing_custom_symbolizer_costs_only_a_notice(native, symbolizer):
     assert len(data.notices) == 1 and "custom symbolizer failed" in data.notices[0]
 
 
-def test_names_last_while_the_frames_do_and_earlier_profiles_stay_as_they_were(native):
+def test_names_last_from_one_export_to_the_next_and_earlier_profiles_stay_as_they_were(native):
     symbolizer, recording = Symbolizer(Options()), recording_of([[*native, MAIN]])
     first = symbolizer.symbolize(recording)
     count = len(first.locations)
     recording.frames.append(MAIN._replace(line=8))
-    samples = [RawSample(pack_stack([0, 3]), (), 1, 1)]
-    second = symbolizer.symbolize(recording._replace(samples=samples))
+    samples = [Row(pack_stack([0, 3]), (), (1, 1))]
+    second = symbolizer.symbolize(recording._replace(rows=samples))
     assert names_in(second) == [["hot_static", "app.Shop.main"]]
     assert frames_in(second)[0][1].line == 8
     assert second.locations[1] is first.locations[1] and len(first.locations) == count

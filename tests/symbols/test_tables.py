@@ -179,11 +179,12 @@ def test_without_dwarf_nothing_heavy_is_imported(built, tmp_path):
         import sys
         before = set(sys.modules)
         from selfprof._support.options import Options
+        from selfprof._model.profile import ValueType
         from selfprof._model.recording import *
         from selfprof._symbols.symbolizer import Symbolizer
 
         frames = [{frame_at(module, functions(built)["entry"].start)!r}]
-        recording = Recording({WINDOW!r}, frames, [RawSample(pack_stack([0]), (), 1, 1)])
+        recording = Recording({WINDOW!r}, frames, [Row(pack_stack([0]), (), (1, 1))])
         print(Symbolizer(Options()).symbolize(recording).locations[-1].frames[0].name)
         print(*set(sys.modules) - before)
     """

@@ -208,15 +208,18 @@ def test_the_history_stays_under_its_cap_says_so_and_survives_removal(tmp_path):
     largest, notices, status = serve_program(
         tmp_path,
         """
-        import shutil
-        history._FILE_NS = 0
+        import contextlib, shutil
+        def file_sizes():
+            for it in os.scandir(DIRECTORY):
+                with contextlib.suppress(FileNotFoundError):
+                    yield it.stat().st_size
+        history._FILE_NS, history._TICK_SECONDS = 0, 0.005
         with serve(0, token="t", max_bytes="40K") as server:
             sizes = []
             for _ in range(80):
-                burn(0.005)
-                selfprof.stats()
-                sizes.append(sum(it.stat().st_size for it in os.scandir(DIRECTORY)))
-            newest = max(it.stat().st_size for it in os.scandir(DIRECTORY))
+                burn(0.005), time.sleep(0.01)
+                sizes.append(sum(file_sizes()))
+            newest = max(file_sizes())
             get(server)
             notices = selfprof.load("got.pb.gz").notices
             shutil.rmtree(DIRECTORY)
@@ -234,6 +237,7 @@ def test_reading_stops_before_the_server_would_kill_the_worker(tmp_path):
         tmp_path,
         """
         history._FILE_NS = history._READING_SECONDS = 0
+        history._TICK_SECONDS = 0.005
         with serve(0, token="t") as server:
             for _ in range(5):
                 burn(0.02)

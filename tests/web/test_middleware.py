@@ -10,8 +10,9 @@ from web.serving import TOKEN, running, seconds_by
 import selfprof
 
 CALLS = """
-import asyncio, io
+import asyncio, collections, io
 from selfprof._record import labels as _labels, spans
+from selfprof._web.request import Request as Span
 from selfprof.contrib import asgi, wsgi
 
 def environ_for(path, method="GET", **more):
@@ -39,8 +40,11 @@ async def call_async(app, path, method="GET", root_path=""):
     await app({**scope, "headers": [], "query_string": b"key=PRIVATE"}, waiting.get, send)
     return sent[0]["status"]
 
+ended, end = collections.deque(maxlen=1), Span.end
+Span.end = lambda span: ended.append(span) or end(span)
+
 def last_endpoint():
-    span = spans.find(max(spans._known))
+    span = ended[-1]
     assert span.seconds is not None and _labels.current.get() == _labels.NO_LABELS
     return dict(span.labels())["endpoint"]
 """
@@ -248,7 +252,7 @@ def test_many_distinct_urls_leave_no_trace(tmp_path):
             call(app, f"/users/PRIVATE{n}"), call(app, f"/PRIVATE{n}", f"PRIVATE{n}")
             if n % 100 == 0:
                 selfprof.stats()
-                sizes.append(len(spans._known))
+                sizes.append(len(spans.under_way))
         print(max(sizes))
         """,
     )

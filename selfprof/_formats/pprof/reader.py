@@ -27,12 +27,10 @@ _NOT_PPROF = "not a pprof profile, a spool or folded stacks"
 
 def decode(content: bytes) -> ProfileData:
     _check_outline(content)
-    message = schema.profile_class()()
-    from google.protobuf.message import DecodeError
-
+    message = schema.Profile()
     try:
         message.ParseFromString(content)
-    except DecodeError:
+    except schema.DecodeError:
         raise FormatError(f"damaged, or {_NOT_PPROF}") from None
     if not message.sample_type:
         raise FormatError(f"{_NOT_PPROF} (it has no sample types)")

@@ -4,11 +4,21 @@ The descriptor is built here, in a private pool: generated code would tie the ho
 of protobuf versions, and would clash with any other copy of profile.proto in the process.
 """
 
-from functools import cache
 from typing import Any
 
 from selfprof._model.profile import Kind
 from selfprof._support.errors import Error
+
+try:
+    from google.protobuf import descriptor_pb2, descriptor_pool
+    from google.protobuf.message import DecodeError
+    from google.protobuf.message_factory import GetMessageClass
+except Exception as error:  # a mismatched installation raises errors of many kinds
+    raise Error(
+        f"pprof needs the protobuf package: pip install 'protobuf>=4.25' ({error})"
+    ) from error
+
+__all__ = ["COMMAND_COMMENT", "KIND_MAPPINGS", "SYSTEM_COMMENT", "DecodeError", "Profile"]
 
 # A frame that belongs to no library gets the mapping of its kind.
 KIND_MAPPINGS: dict[Kind, str] = {
@@ -45,17 +55,7 @@ _MESSAGES = {
 }
 
 
-@cache
-def profile_class() -> Any:
-    """The class of a Profile message. The first call imports protobuf."""
-    try:
-        from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-
-        message_class = message_factory.GetMessageClass
-    except Exception as error:  # a mismatched installation raises errors of many kinds
-        raise Error(
-            f"reading pprof needs the protobuf package: pip install 'protobuf>=4.25' ({error})"
-        ) from error
+def _profile_class() -> Any:
     file = descriptor_pb2.FileDescriptorProto(
         name="profile.proto", package="pprof", syntax="proto3"
     )
@@ -71,4 +71,7 @@ def profile_class() -> Any:
                 field.type = getattr(field, f"TYPE_{type_name.upper()}")
     pool: Any = descriptor_pool.DescriptorPool()
     pool.AddSerializedFile(file.SerializeToString())
-    return message_class(pool.FindMessageTypeByName("pprof.Profile"))
+    return GetMessageClass(pool.FindMessageTypeByName("pprof.Profile"))
+
+
+Profile = _profile_class()

@@ -1,68 +1,82 @@
-"""ProfileData to gzipped profile.proto, whose fields schema.py lists.
+"""ProfileData to gzipped profile.proto.
 
-This runs in serving processes, where the protobuf package would add 5 MB and double the time.
-Only two kinds of field are needed: a number, and bytes with their length.
+Serialized messages can be joined, so it is made in pieces. None of them holds the GIL for long.
 """
 
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from operator import itemgetter
+from typing import Any, TypeVar
 
 from selfprof._formats.pprof import schema
-from selfprof._model.profile import Location, Mapping, ProfileData, ValueType
+from selfprof._model.operations import aggregate
+from selfprof._model.profile import IndexedSample, Location, Mapping, ProfileData, ValueType
 from selfprof._support.errors import Error
 from selfprof._support.memo import Memo, numbering
 from selfprof._support.pacing import breathe, paced
 from selfprof._support.text import Labels
 
+_PIECE_ITEMS = 32
 _SLICE_BYTES = 64 << 10  # takes zlib a few milliseconds, without the GIL
 _GZIP = 16 + zlib.MAX_WBITS
 _EMPTY_LABEL = None  # index 0 means "no text", so an empty label needs a second empty string
 _KIND_MAPPINGS = {kind: Mapping(path) for kind, path in schema.KIND_MAPPINGS.items()}
-_ONE_BYTE = [bytes([number]) for number in range(0x80)]
+
+_Item = TypeVar("_Item")
+_Function = tuple[str, str, str, str, int]  # name, kind, system name, file and first line
 
 
 def encode(data: ProfileData) -> bytes:
     if data.samples and data.samples[0].time_ns:
-        from selfprof._model.operations import aggregate
-
         data = aggregate(data)
     gzip, pending, output = zlib.compressobj(1, wbits=_GZIP), bytearray(), []
-    for field in _Writer(data).fields():
-        breathe()
-        pending += field
-        if len(pending) >= _SLICE_BYTES:
-            output.append(gzip.compress(pending))
-            pending.clear()
+    try:
+        for piece in _Writer(data).pieces():
+            pending += piece
+            if len(pending) >= _SLICE_BYTES:
+                output.append(gzip.compress(pending))
+                pending.clear()
+    except (ValueError, OverflowError) as error:
+        raise Error(f"the profile does not fit in a pprof file: {error}") from None
     return b"".join([*output, gzip.compress(pending), gzip.flush()])
 
 
+def _in_pieces(add: Callable[[Any, _Item], object], items: Iterable[_Item]) -> Iterator[bytes]:
+    rest = iter(items)
+    while some := list(islice(rest, _PIECE_ITEMS)):
+        breathe()
+        message = schema.Profile()
+        for item in some:
+            add(message, item)
+        yield message.SerializeToString()
+
+
 class _Writer:
+    """The ids of each table count up from 1, as Parca wants them."""
+
     def __init__(self, data: ProfileData) -> None:
         self._data = data
         self._strings: Memo[str | None, int] = numbering()
         self._strings[""]
         self._mappings: Memo[Mapping, int] = numbering(1)
-        self._functions: Memo[tuple[str, str, str, str, int], int] = numbering(1)
-        self._varints = Memo(_varint)
+        self._functions: Memo[_Function, int] = numbering(1)
+        self._location_ids = [0] * len(data.locations)
+        self._labels: dict[Labels, bytes] = {}
 
-    def fields(self) -> Iterator[bytes]:
-        """Those of a Profile. Each table is complete once those before it are written."""
+    def pieces(self) -> Iterator[bytes]:
+        """Each table is complete once those before it are written."""
         # Only locations in use are written: what was filtered out must not stay in the file.
-        locations, used = self._data.locations, set[int]()
+        used = set[int]()
         for sample in paced(self._data.samples):
             used.update(sample.stack)
-        self._mappings[_main_mapping(map(locations.__getitem__, used))]
+        self._mappings[_main_mapping(map(self._data.locations.__getitem__, used))]
         yield self._header()
-        ids = [b""] * len(locations)
-        for index in sorted(used):
-            ids[index] = _varint(index + 1)
-            yield self._location(ids[index], locations[index])
-        yield from self._samples(ids)
-        yield from map(self._function, self._functions)
-        yield from map(self._mapping, self._mappings)
-        for text in self._strings:
-            yield _bytes(6, (text or "").encode("utf-8", "backslashreplace"))
+        yield from _in_pieces(self._add_location, enumerate(sorted(used), 1))
+        yield from _in_pieces(self._add_sample, self._data.samples)
+        yield from _in_pieces(self._add_function, self._functions.items())
+        yield from _in_pieces(self._add_mapping, self._mappings.items())
+        yield from _in_pieces(_add_string, self._strings)
 
     def _header(self) -> bytes:
         data, comments = self._data, list(self._data.notices)
@@ -70,68 +84,78 @@ class _Writer:
             comments.append(schema.COMMAND_COMMENT + data.command)
         if data.system_ns:
             comments.append(f"{schema.SYSTEM_COMMENT}{data.system_ns}")
-        fields = [
-            *(_bytes(1, self._value_type(it)) for it in data.value_types),
-            _number(9, _signed(data.start_ns)),
-            _number(10, _signed(data.duration_ns)),
-            _bytes(11, self._value_type(data.period_type)),
-            _number(12, _signed(data.period)),
-            *(_number(13, self._strings[it]) for it in comments),
-            _number(14, self._strings[data.value_types[-1].name]),
-        ]
-        return b"".join(fields)
+        message = schema.Profile(
+            sample_type=[self._value_type(it) for it in data.value_types],
+            time_nanos=data.start_ns,
+            duration_nanos=data.duration_ns,
+            period_type=self._value_type(data.period_type),
+            period=data.period,
+            comment=[self._strings[it] for it in comments],
+            default_sample_type=self._strings[data.value_types[-1].name],
+        )
+        return bytes(message.SerializeToString())
 
-    def _value_type(self, value_type: ValueType) -> bytes:
-        return _numbers(self._strings[value_type.name], self._strings[value_type.unit])
+    def _value_type(self, value_type: ValueType) -> dict[str, int]:
+        return {"type": self._strings[value_type.name], "unit": self._strings[value_type.unit]}
 
-    # The next two make most of a file, so their tags are spelled out: 8 times the field's number,
-    # plus 2 if it has a length.
-
-    def _samples(self, ids: list[bytes]) -> Iterator[bytes]:
-        varint, value_fields, label_fields = self._varints, Memo(_values), Memo(self._labels)
-        for stack, labels, values, _ in self._data.samples:
-            packed = b"".join(itemgetter(*stack)(ids)) if len(stack) > 1 else ids[stack[0]]
-            rest = value_fields[values] + label_fields[labels]
-            sample = b"\x0a%b%b%b" % (varint[len(packed)], packed, rest)
-            yield b"\x12%b%b" % (varint[len(sample)], sample)
-
-    def _location(self, its_id: bytes, location: Location) -> bytes:
-        varint = self._varints
-        fields = b"\x08%b\x10%b" % (its_id, varint[self._mappings[_mapping_of(location)]])
-        if location.address:
-            fields += b"\x18" + _varint(location.address)
-        for name, kind, filename, number, first_line, _, system_name in location.frames:
+    def _add_location(self, message: Any, numbered: tuple[int, int]) -> None:
+        its_id, index = numbered
+        self._location_ids[index], location = its_id, self._data.locations[index]
+        mapping = self._mappings[_mapping_of(location)]
+        lines = message.location.add(id=its_id, mapping_id=mapping, address=location.address).line
+        for name, kind, filename, line, first_line, _, system_name in location.frames:
             function = self._functions[name, kind, system_name, filename, first_line]
-            line = b"\x08%b\x10%b" % (varint[function], varint[number])
-            fields += b"\x22%c%b" % (len(line), line)
-        return b"\x22%b%b" % (varint[len(fields)], fields)
+            lines.add(function_id=function, line=line)
 
-    def _labels(self, labels: Labels) -> bytes:
-        fields = []
+    def _add_sample(self, message: Any, sample: IndexedSample) -> None:
+        stack, labels, values, _ = sample
+        ids = itemgetter(*stack)(self._location_ids)
+        added = message.sample.add(location_id=ids if len(stack) > 1 else (ids,), value=values)
+        added.MergeFromString(self._labels.get(labels) or self._serialize_labels(labels))
+
+    def _serialize_labels(self, labels: Labels) -> bytes:
+        sample = schema.Profile().sample.add()
         for key, value in labels:
             name = self._strings[key]
             if isinstance(value, str):
-                label = _numbers(name, self._strings[value or _EMPTY_LABEL])
+                sample.label.add(key=name, str=self._strings[value or _EMPTY_LABEL])
             else:
                 # pprof drops a zero that has no unit, and takes these two keys for byte counts.
                 needs_unit = value == 0 or key in ("request", "alignment")
-                label = _numbers(name, 0, _signed(value), name if needs_unit else 0)
-            fields.append(_bytes(3, label))
-        return b"".join(fields)
+                sample.label.add(key=name, num=value, num_unit=name if needs_unit else 0)
+        return self._labels.setdefault(labels, sample.SerializeToString())
 
-    def _function(self, function: tuple[str, str, str, str, int]) -> bytes:
-        name, kind, system_name, filename, first_line = function
+    def _add_function(self, message: Any, numbered: tuple[_Function, int]) -> None:
+        (name, kind, system_name, filename, first_line), its_id = numbered
         # Where the two names are equal, pprof cuts whatever looks like C++ arguments.
         if kind == "python" or (system_name == name and not name.isidentifier()):
             system_name = ""
-        texts = map(self._strings.__getitem__, (name, system_name, filename))
-        return _bytes(5, _numbers(self._functions[function], *texts, first_line))
+        message.function.add(
+            id=its_id,
+            name=self._strings[name],
+            system_name=self._strings[system_name],
+            filename=self._strings[filename],
+            start_line=first_line,
+        )
 
-    def _mapping(self, mapping: Mapping) -> bytes:
-        extent = mapping.start, mapping.end, mapping.file_offset
-        texts = self._strings[mapping.path], self._strings[mapping.build_id]
-        has_everything = [True] * 4  # so that pprof looks nothing up
-        return _bytes(3, _numbers(self._mappings[mapping], *extent, *texts, *has_everything))
+    def _add_mapping(self, message: Any, numbered: tuple[Mapping, int]) -> None:
+        mapping, its_id = numbered
+        message.mapping.add(
+            id=its_id,
+            memory_start=mapping.start,
+            memory_limit=mapping.end,
+            file_offset=mapping.file_offset,
+            filename=self._strings[mapping.path],
+            build_id=self._strings[mapping.build_id],
+            has_functions=True,  # these four keep pprof from looking anything up
+            has_filenames=True,
+            has_line_numbers=True,
+            has_inline_frames=True,
+        )
+
+
+def _add_string(message: Any, text: str | None) -> None:
+    message.string_table.append((text or "").encode("utf-8", "backslashreplace"))
 
 
 def _main_mapping(locations: Iterable[Location]) -> Mapping:
@@ -146,42 +170,3 @@ def _mapping_of(location: Location) -> Mapping:
     if frame.kind == "native" and (location.mapping or frame.library):
         return location.mapping or Mapping(frame.library)
     return _KIND_MAPPINGS[frame.kind]
-
-
-def _values(values: tuple[int, ...]) -> bytes:
-    return _bytes(2, b"".join([_varint(_signed(it)) for it in values]))
-
-
-def _numbers(*numbers: int) -> bytes:
-    """Fields 1, 2 and so on. Those that are zero are left out."""
-    return b"".join([_ONE_BYTE[8 * at] + _varint(it) for at, it in enumerate(numbers, 1) if it])
-
-
-def _number(field: int, number: int) -> bytes:
-    return _ONE_BYTE[8 * field] + _varint(number)
-
-
-def _bytes(field: int, content: bytes) -> bytes:
-    return _ONE_BYTE[8 * field + 2] + _varint(len(content)) + content
-
-
-def _signed(number: int) -> int:
-    if number >= 1 << 63:
-        raise _too_large(number)
-    return number
-
-
-def _varint(number: int) -> bytes:
-    if 0 <= number < 1 << 14:
-        return _ONE_BYTE[number] if number < 0x80 else b"%c%c" % (number & 127 | 128, number >> 7)
-    if not -(1 << 63) <= number < 1 << 64:
-        raise _too_large(number)
-    number, digits = number % (1 << 64), []
-    while number > 0x7F:
-        digits.append(number & 0x7F | 0x80)
-        number >>= 7
-    return bytes([*digits, number])
-
-
-def _too_large(number: int) -> Error:
-    return Error(f"the profile does not fit in a pprof file: {number} needs over 64 bits")

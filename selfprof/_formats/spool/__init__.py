@@ -1,7 +1,7 @@
-"""The spool: raw Recordings, appended as they are made. docs/spool.md specifies the bytes."""
+"""Reads spools, which the C core writes. docs/spool.md specifies the bytes.
 
-from selfprof._formats.spool.reader import is_spool, read
-from selfprof._formats.spool.totals import add_up
-from selfprof._formats.spool.writer import Writer
-
-__all__ = ["Writer", "add_up", "is_spool", "read"]
+layout    the entries, records and columns
+decoder   one segment's records to blocks of rows, whose missing names `promises` fills in
+reader    a whole file: between two times, or while it grows
+totals    adds a file's rows up
+"""

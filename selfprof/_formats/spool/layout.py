@@ -1,27 +1,28 @@
-"""The spool's bytes: what the writer and the reader must agree on."""
+"""The spool's bytes: what the reader and the core's entries.h must agree on."""
 
 import struct
 import zlib
-from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-VERSION = 1
+from selfprof._model.recording import Role
+from selfprof._support.text import Labels
+
+VERSION = 2
 MAGIC = b"\x89SPOOL\r\n"
-HEADER = MAGIC + struct.pack("<I", VERSION)
 
 # A record's head is as long as the header: the payload's size and CRC, then the CRC of those
 # two, by which a damaged size is told from a file that was cut.
 HEAD_BYTES = 12
-RAW_DEFLATE = -zlib.MAX_WBITS
+RAW_DEFLATE = -zlib.MAX_WBITS  # version 1 was compressed
 
 TIME_UNIT_NS = 10_000  # a tenth of the shortest period; finer digits are noise, and cost bytes
 MAX_RECORD_BYTES = 128 << 20  # before and after decompression
-MAX_RECORD_SAMPLES = 2048
+MAX_RECORD_ROWS = 2048
 MAX_RECORD_ENTRIES = 1 << 16
 
-ROLES = ("leaf", "eval", "between", "root")
-NAMED_KINDS = ("marker", "kernel", "jit")
+ROLES: tuple[Role, ...] = ("leaf", "eval", "between", "root")
+NAMED_KINDS: tuple[Literal["marker", "kernel", "jit"], ...] = ("marker", "kernel", "jit")
 
 
 class Entry(NamedTuple):
@@ -49,44 +50,81 @@ CODE = _entry("C", "q", 3)  # first line; module, qualified name, file name
 PYTHON_FRAME = _entry("P", "Iq", 0)  # code, line
 NATIVE_FRAME = _entry("N", "IQQB", 0)  # module + 1 or 0, address, function start, role
 NAMED_FRAME = _entry("K", "QB", 1)  # address, kind; name
+ADDRESS_NAME = _entry("J", "Q", 1)  # address; the name of the earlier frames that lacked one
 LABEL_SET = _entry("L", "", 0)  # begins a set, which the labels that follow belong to
 TEXT_LABEL = _entry("T", "", 2)  # key, value
 NUMBER_LABEL = _entry("I", "q", 1)  # value; key
-STACKS = _entry("S", "I", 4)  # count; columns: base stack, frames shared, frames added; frames
+WAIT_LABEL = _entry("U", "", 2)  # key, value
+REQUEST = _entry("Q", "Q", 0)  # the set's request, whose labels come later
+REQUEST_LABELS = _entry("A", "Q", 1)  # request; entries of labels
+STACKS = _entry("Z", "I", 4)  # count; columns: base stack, frames shared, frames added, frames
 FORGET = _entry("F", "", 0)  # empties the tables of stacks and label sets
 PROCESS = _entry("R", "qq", 3)  # pid, period; command, mode, event
-NOTICE = _entry("O", "", 1)  # text
+VALUE_TYPE = _entry("V", "", 2)  # name, unit
+NOTICE = _entry("O", "", 1)  # of this record's window
+LASTING_NOTICE = _entry("B", "", 1)  # of all the segment's later windows
+DROPPED = _entry("D", "", 0)  # earlier segments were dropped to keep the file small
 END = _entry("E", "", 0)  # sampling stopped in good order; without it, a cut could pass unseen
-# start, duration, system time, first sample's time, count;
-# columns: stack, label set, samples, weight, wall time, time since the sample before
-WINDOW = _entry("W", "qqqqI", 6)
+# start, duration, system time, first row's time, rows, distinct vectors of values;
+# columns: stack, label set, vector, time since the row before, and the vectors' values
+WINDOW = _entry("X", "qqqqHH", 5)
+
+STACKS_OF_VERSION_1 = _entry("S", "I", 4)
+WINDOW_OF_VERSION_1 = _entry("W", "qqqqI", 6)
 
 
-def unpack_entries(payload: bytes) -> Iterator[tuple[int, tuple[Any, ...], list[bytes]]]:
-    """The tag, numbers and strings of each entry. Raises ValueError if it is malformed."""
-    position = 0
+def unpack_entries(payload: bytes) -> Iterator[tuple[int, Sequence[Any]]]:
+    """The tag of each entry, with its numbers and strings. Raises ValueError if it is malformed."""
+    position, end = 0, len(payload)
     for _ in range(MAX_RECORD_ENTRIES):
-        if position == len(payload):
+        if position == end:
             return
         entry = _ENTRIES.get(payload[position])
-        if entry is None or position + entry.fixed.size > len(payload):
+        if entry is None or position + entry.fixed.size > end:
             raise ValueError("an entry is unknown or incomplete")
-        fields = entry.fixed.unpack_from(payload, position)
+        tag, *fields = entry.fixed.unpack_from(payload, position)
         position += entry.fixed.size
-        sizes_at = len(fields) - entry.strings
-        strings = []
-        for size in fields[sizes_at:]:
-            strings.append(payload[position : position + size])
-            position += size
-        if position > len(payload):
+        for index in range(-entry.strings, 0):
+            start, position = position, position + fields[index]
+            fields[index] = payload[start:position]
+        if position > end:
             raise ValueError("an entry is longer than its record")
-        yield entry.tag, fields[1:sizes_at], strings
+        yield tag, fields
     raise ValueError("a record has too many entries")
 
 
-def pack_head(payload: bytes) -> bytes:
+def pack_labels(labels: Labels) -> bytes:
+    return b"".join(
+        TEXT_LABEL.pack((), [key.encode(), value.encode()])
+        if isinstance(value, str)
+        else NUMBER_LABEL.pack((value,), [key.encode()])
+        for key, value in labels
+    )
+
+
+def pack_header(version: int) -> bytes:
+    return MAGIC + version.to_bytes(4, "little")
+
+
+def pack_record(payload: bytes) -> bytes:
     head = struct.pack("<II", len(payload), zlib.crc32(payload))
-    return head + struct.pack("<I", zlib.crc32(head))
+    return head + struct.pack("<I", zlib.crc32(head)) + payload
+
+
+# A finished spool ends in a segment that has only END. Version 1 had that deflated.
+ENDINGS = (
+    pack_header(1) + pack_record(bytes.fromhex("7205000000ffff")),
+    pack_header(2) + pack_record(END.pack()),
+)
+
+
+def payloads_of(segment: bytes) -> Iterator[bytes]:
+    """Of a segment that is known to be whole."""
+    end = HEAD_BYTES
+    while end < len(segment):
+        start = end + HEAD_BYTES
+        end = start + unpack_head(segment[end:start])[0]
+        yield segment[start:end]
 
 
 def unpack_head(head: bytes) -> tuple[int, int]:
@@ -99,21 +137,25 @@ def unpack_head(head: bytes) -> tuple[int, int]:
     return size, payload_crc
 
 
-def pack_column(numbers: Iterable[int]) -> bytes:
-    """The lowest byte of every number, then the next, and so on, without the final zeros.
-
-    Bytes that seldom change thus stand together, where zlib makes nothing of them.
-    """
-    whole = array("q", numbers).tobytes()
-    return b"".join([whole[plane::8] for plane in range(8)]).rstrip(b"\0")
+def join_planes(planes: bytes, count: int, width: int) -> bytearray:
+    """A column has the lowest byte of every number, then the next, without the final zeros."""
+    if len(planes) > width * count:
+        raise ValueError("a column is too long")
+    whole = bytearray(width * count)
+    for plane, start in enumerate(range(0, len(planes), count or 1)):
+        whole[plane::width] = planes[start : start + count].ljust(count, b"\0")
+    return whole
 
 
 def unpack_column(planes: bytes, count: int) -> list[int]:
-    if count > MAX_RECORD_SAMPLES or len(planes) > 8 * count:
+    if count > MAX_RECORD_ROWS:
         raise ValueError("a column is too long")
     if len(planes) <= count:
         return list(planes.ljust(count, b"\0"))
-    whole = bytearray(8 * count)
-    for plane, start in enumerate(range(0, len(planes), count)):
-        whole[plane::8] = planes[start : start + count].ljust(count, b"\0")
-    return memoryview(whole).cast("q").tolist()
+    return memoryview(join_planes(planes, count, 8)).cast("q").tolist()
+
+
+def unpack_indexes(planes: bytes, count: int) -> list[int]:
+    if len(planes) > 7 * count:  # only a byte in the last plane can make a number negative
+        raise ValueError("an index or a time step is out of range")
+    return unpack_column(planes, count)

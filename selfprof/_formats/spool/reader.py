@@ -4,18 +4,25 @@ import os
 import time
 import zlib
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from selfprof._formats.spool import layout
 from selfprof._formats.spool.decoder import Block, Decoder
-from selfprof._model.recording import RawSample, Recording, Window
+from selfprof._formats.spool.promises import Promises
+from selfprof._model.recording import Recording, Window
 from selfprof._support.errors import Error, FormatError
 
 Progress = Callable[[str], None]
 
 _POLL_SECONDS = 0.1
+# How long a block is held back while names that it may need are still to come.
+_PATIENCE_NS, _FOLLOWING_PATIENCE_NS = 30 * 10**9, 3 * 10**9
+_MAX_HELD_BLOCKS = 1000
+_CLOCK_SLACK_NS = 50_000  # by which a window may seem to begin before the last one's end
 _PROGRESS_BYTES = 1 << 20
+_DROPPED = "earlier samples were dropped to keep the spool under max_bytes"
 _NO_WINDOW = Window(0, "", "cpu", "cpu", 0, 0, 0)
 
 
@@ -43,11 +50,8 @@ def read(
     `since` and `until` are seconds from the start or, if negative, from the present end.
     With `expect_end`, following stops at the end mark, and the lack of one is worth a notice.
     """
-    for block in blocks(os.fspath(path), since, until, follow=follow, expect_end=expect_end):
-        stacks = map(block.stack_table.__getitem__, block.stacks)
-        labels = map(block.label_table.__getitem__, block.labels)
-        columns = (labels, block.counts, block.weights, block.walls_ns, block.times_ns())
-        yield Recording(block.window, block.frames, list(map(RawSample, stacks, *columns)))
+    found = blocks(os.fspath(path), since, until, follow=follow, expect_end=expect_end)
+    return map(Block.recording, found)
 
 
 def blocks(
@@ -65,9 +69,20 @@ def blocks(
         return found
     end_ns = 0
     if min(since or 0, until or 0) < 0:
-        windows = (block.window for block in _read_file(path, False, True, progress))
-        end_ns = max(window.start_ns + window.duration_ns for window in windows)
+        end_ns = max(map(_end_ns, _read_file(path, False, True, progress)))
     return _between(found, since, until, end_ns, follow)
+
+
+def blocks_so_far(path: str, start_ns: int, end_ns: int) -> Iterator[Block]:
+    """Between two Unix times, of a spool that is being written and so may end anywhere."""
+    for block in _read_file(path, False, None, None):
+        part = _slice(block, start_ns, end_ns)
+        if part.stacks or part.window.duration_ns:
+            yield part
+
+
+def _end_ns(block: Block) -> int:
+    return block.window.start_ns + block.window.duration_ns
 
 
 def _between(
@@ -90,7 +105,7 @@ def _between(
         if part.stacks or part.window.duration_ns or part.window.notices:
             empty = False
             yield part
-        if follow and window.start_ns + window.duration_ns >= high:
+        if follow and _end_ns(block) >= high:
             break
     if empty:
         yield _notice(window, "the spool has no samples in the chosen time range")
@@ -111,9 +126,7 @@ def _slice(block: Block, low: int, high: int) -> Block:
         block.label_table,
         block.stacks[kept],
         block.labels[kept],
-        block.counts[kept],
-        block.weights[kept],
-        block.walls_ns[kept],
+        block.values[kept],
         block.first_time + sum(block.time_steps[:first]),
         block.time_steps[kept],
     )
@@ -122,39 +135,77 @@ def _slice(block: Block, low: int, high: int) -> Block:
 def _notice(last: Window, text: str) -> Block:
     end_ns = last.start_ns + last.duration_ns
     window = last._replace(start_ns=end_ns, duration_ns=0, system_ns=0, notices=(text,))
-    return Block(window, [], [], [], [], [], [], [], [], 0, [])
+    return Block(window, [], [], [], [], [], [], 0, [])
 
 
 def _read_file(
-    path: str, follow: bool, expect_end: bool, progress: Progress | None
+    path: str, follow: bool, expect_end: bool | None, progress: Progress | None
 ) -> Iterator[Block]:
+    """With None for `expect_end`, nothing is said of how the file ends."""
+    patience_ns, read_until_ns = _FOLLOWING_PATIENCE_NS if follow else _PATIENCE_NS, 0
     try:
         while True:
             with open(path, "rb") as file:
-                cursor = _Cursor(path, file, progress)
-                yield from cursor.advance()
+                cursor = _Cursor(path, file, progress, read_until_ns)
+                held = _HeldBlocks(cursor.promises, patience_ns)
+                yield from held.pass_on(cursor.advance())
                 while follow and not (expect_end and cursor.ended):
                     time.sleep(_POLL_SECONDS)
-                    yield from cursor.advance()
-                    if cursor.replaced():
+                    is_replaced = cursor.replaced()
+                    yield from held.pass_on(cursor.advance())
+                    yield from held.release(time.time_ns())
+                    if is_replaced:
                         break
                 else:
+                    yield from held.blocks
                     yield from cursor.finish(expect_end)
                     return
+                yield from held.blocks
+                read_until_ns = cursor.read_until_ns
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror or error}") from error
 
 
-class _Cursor:
-    """A place between two records of an open file."""
+class _HeldBlocks:
+    """The labels of a request, and the names of generated code, come some records late."""
 
-    def __init__(self, path: str, file: BinaryIO, progress: Progress | None) -> None:
+    def __init__(self, promises: Promises, patience_ns: int) -> None:
+        self.blocks: deque[Block] = deque()
+        self._promises, self._patience_ns = promises, patience_ns
+
+    def pass_on(self, found: Iterator[Block]) -> Iterator[Block]:
+        for block in found:
+            self.blocks.append(block)
+            yield from self.release(_end_ns(block))
+
+    def release(self, now_ns: int) -> Iterator[Block]:
+        long_ago_ns = now_ns - self._patience_ns
+        while self.blocks and (
+            not self._promises.any_since(long_ago_ns)
+            or _end_ns(self.blocks[0]) < long_ago_ns
+            or len(self.blocks) > _MAX_HELD_BLOCKS
+        ):
+            yield self.blocks.popleft()
+
+
+class _Cursor:
+    """A place between two records of an open file.
+
+    A flight recorder replaces its file by the newest part. Of such a file, the cursor passes over
+    what ends before `read_until_ns`.
+    """
+
+    def __init__(
+        self, path: str, file: BinaryIO, progress: Progress | None, read_until_ns: int
+    ) -> None:
         self._path, self._file, self._progress = path, file, progress
+        self.promises = Promises()
+        self.read_until_ns = read_until_ns
         self._offset = 0
         self._last_head = (0, b"")
         self._decoder: Decoder | None = None
         self._window = _NO_WINDOW
-        self._cut = False
+        self._cut = self._follows_dropped = False
 
     def advance(self) -> Iterator[Block]:
         """The blocks of all the whole records from here on."""
@@ -194,9 +245,21 @@ class _Cursor:
             if self._progress and self._offset > reported + _PROGRESS_BYTES:
                 reported = self._offset
                 self._progress(f"reading the spool: {min(1, reported / size):.0%}")
+            self._follows_dropped |= bool(self._decoder and self._decoder.follows_dropped)
             if block is not None:
-                self._window = block.window
-                yield block
+                yield from self._unless_known(block)
+
+    def _unless_known(self, block: Block) -> Iterator[Block]:
+        window = block.window
+        if self._follows_dropped:
+            if window.start_ns < self.read_until_ns - _CLOCK_SLACK_NS:
+                self._window = window
+                return
+            if self._window is _NO_WINDOW:
+                block = block._replace(window=window._replace(notices=(*window.notices, _DROPPED)))
+            self._follows_dropped = False
+        self._window, self.read_until_ns = window, max(self.read_until_ns, _end_ns(block))
+        yield block
 
     def _begin_segment(self, header: bytes) -> bool:
         if not layout.MAGIC.startswith(header[: len(layout.MAGIC)]):
@@ -204,19 +267,21 @@ class _Cursor:
         if len(header) < layout.HEAD_BYTES:
             return False
         version = int.from_bytes(header[len(layout.MAGIC) :], "little")
-        if version != layout.VERSION:
+        if not 1 <= version <= layout.VERSION:
             raise FormatError(
                 f"{self._path}: the spool has version {version}, and this selfprof reads only "
-                f"version {layout.VERSION}; it takes a newer selfprof, or it is damaged"
+                f"up to version {layout.VERSION}; it takes a newer selfprof, or it is damaged"
             )
-        self._decoder = Decoder()
+        self._decoder = Decoder(version, self.promises)
         return True
 
     @property
     def ended(self) -> bool:
         return self._decoder is not None and self._decoder.ended and not self._cut
 
-    def finish(self, expect_end: bool) -> Iterator[Block]:
+    def finish(self, expect_end: bool | None) -> Iterator[Block]:
+        if expect_end is None:
+            return
         if self._cut or self._decoder is None:
             text = f"the spool is cut short after byte {self._offset}; later samples are missing"
         elif expect_end and not self.ended:

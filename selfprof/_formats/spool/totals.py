@@ -1,15 +1,15 @@
 """Adding up a spool's samples, from its columns, without making an object of each."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import repeat
 from operator import add
 
 from selfprof._formats.spool.decoder import Block
-from selfprof._formats.spool.reader import Progress, blocks
 from selfprof._model.recording import (
     RawFrame,
-    RawSample,
     Recording,
+    Row,
     Window,
     pack_stack,
     unpack_stack,
@@ -25,24 +25,17 @@ _FIRST_GRAIN_NS = 100_000_000
 # tuples and lists, and gives the garbage collector nothing to walk.
 _NUMBER_BITS = 32  # key: time, then the numbers of the label set and of the stack
 _TIME_SHIFT = 2 * _NUMBER_BITS
-_SUM_BITS = 100  # value: wall time, weight and count, each signed
+_SUM_BITS = 100  # value: those of a row, each signed
 
 
-def add_up(
-    path: str,
-    since: float | None = None,
-    until: float | None = None,
-    *,
-    timed: bool = False,
-    progress: Progress | None = None,
-) -> Iterator[Recording]:
+def add_up(blocks: Iterable[Block], *, timed: bool = False) -> Iterator[Recording]:
     """One Recording for each process in the spool, which is usually one.
 
     With `timed`, samples keep their times. Once there are too many for that, equal samples that
     are near in time are added up, and a notice says how near.
     """
     totals = None
-    for block in blocks(path, since, until, progress=progress):
+    for block in blocks:
         if totals and not totals.belongs(block.window):
             yield totals.recording()
             totals = None
@@ -66,7 +59,7 @@ class _Totals:
 
     def belongs(self, window: Window) -> bool:
         first = self._first
-        return (window.pid, window.mode, window.event) == (first.pid, first.mode, first.event)
+        return (window.pid, window.value_types) == (first.pid, first.value_types)
 
     def add(self, block: Block) -> None:
         window = block.window
@@ -83,7 +76,7 @@ class _Totals:
         if self._timed:
             keys = map(add, keys, self._time_keys(block))
         sums, known = self._sums, self._sums.get
-        for key, value in zip(keys, _pack_values(block), strict=True):
+        for key, value in zip(keys, map(Memo(_pack).__getitem__, block.values), strict=True):
             sums[key] = known(key, 0) + value
         if self._timed and len(sums) > self._limit:
             self._coarsen()
@@ -126,40 +119,37 @@ class _Totals:
             notices=tuple(notices),
         )
         stacks, label_sets = list(self._tables.stacks), list(self._tables.label_sets)
-        mask, values = (1 << _NUMBER_BITS) - 1, Memo(_unpack_values)
-        samples = [
-            RawSample(
+        mask, values = (1 << _NUMBER_BITS) - 1, Memo(partial(_unpack, len(window.value_types)))
+        rows = [
+            Row(
                 stacks[key & mask],
                 label_sets[key >> _NUMBER_BITS & mask],
-                *values[value],
+                values[value],
                 key >> _TIME_SHIFT,
             )
             for key, value in self._sums.items()
         ]
         self._sums.clear()
-        return Recording(window, list(self._tables.frames), samples)
+        return Recording(window, list(self._tables.frames), rows)
 
 
-def _pack_values(block: Block) -> list[int]:
-    columns = (block.counts, block.weights, block.walls_ns)
-    if all(column.count(column[0]) == len(column) for column in columns):  # usual with timers
-        return [_pack(*(column[0] for column in columns))] * len(block.counts)
-    return list(map(_pack, *columns))
+def _pack(values: tuple[int, ...]) -> int:
+    return sum([value << _SUM_BITS * place for place, value in enumerate(values)])
 
 
-def _pack(count: int, weight: int, wall_ns: int) -> int:
-    return (((wall_ns << _SUM_BITS) + weight) << _SUM_BITS) + count
-
-
-def _unpack_values(packed: int) -> tuple[int, int, int]:
-    half = 1 << _SUM_BITS - 1
-    rest, count = divmod(packed + half, 2 * half)
-    wall_ns, weight = divmod(rest + half, 2 * half)
-    return count - half, weight - half, wall_ns
+def _unpack(count: int, packed: int) -> tuple[int, ...]:
+    half, values = 1 << _SUM_BITS - 1, []
+    for _ in range(count):
+        packed, value = divmod(packed + half, 2 * half)
+        values.append(value - half)
+    return tuple(values)
 
 
 class _Tables:
-    """Gives the frames, stacks and label sets of every segment one numbering."""
+    """Gives the frames, stacks and label sets of every segment one numbering.
+
+    Each gets its number at its first use, since later records may yet complete the others.
+    """
 
     def __init__(self) -> None:
         self.frames: Memo[RawFrame, int] = numbering()
@@ -167,32 +157,20 @@ class _Tables:
         self.label_sets: Memo[Labels, int] = numbering()
         self._their_frames: list[RawFrame] = []
         self._their_stacks: list[bytes] = []
-        self._frame_numbers: list[int] = []
-        self._stack_keys: list[int] = []
-        self._label_keys: list[int] = []
-        self._unchanged = True  # the first segment's frames keep their numbers
 
     def keys(self, block: Block) -> Iterator[int]:
-        """The key of each sample, without its time."""
+        """The key of each row, without its time."""
+        frames, stacks, label_sets = self.frames, self.stacks, self.label_sets
         if block.frames is not self._their_frames:
-            self._their_frames, self._frame_numbers, self._unchanged = block.frames, [], True
-        for frame in block.frames[len(self._frame_numbers) :]:
-            self._unchanged &= self.frames[frame] == len(self._frame_numbers)
-            self._frame_numbers.append(self.frames[frame])
+            self._their_frames = their_frames = block.frames
+            self._frame_number = Memo[int, int](lambda it: frames[their_frames[it]]).__getitem__
         if block.stack_table is not self._their_stacks:  # the label table is new then, too
-            self._their_stacks, self._stack_keys, self._label_keys = block.stack_table, [], []
-        stack_keys, label_keys = self._stack_keys, self._label_keys
-        new = block.stack_table[len(stack_keys) :]
-        stack_keys += map(
-            self.stacks.__getitem__, new if self._unchanged else map(self._renumber, new)
-        )
-        for labels in block.label_table[len(label_keys) :]:
-            label_keys.append(self.label_sets[labels] << _NUMBER_BITS)
-        return map(
-            add,
-            map(stack_keys.__getitem__, block.stacks),
-            map(label_keys.__getitem__, block.labels),
-        )
-
-    def _renumber(self, stack: bytes) -> bytes:
-        return pack_stack(map(self._frame_numbers.__getitem__, unpack_stack(stack)))
+            self._their_stacks = their_stacks = block.stack_table
+            their_labels, renumber = block.label_table, self._frame_number
+            self._stack_key = Memo[int, int](
+                lambda it: stacks[pack_stack(map(renumber, unpack_stack(their_stacks[it])))]
+            ).__getitem__
+            self._label_key = Memo[int, int](
+                lambda it: label_sets[their_labels[it]] << _NUMBER_BITS
+            ).__getitem__
+        return map(add, map(self._stack_key, block.stacks), map(self._label_key, block.labels))

@@ -47,6 +47,14 @@ struct thread_status procfs_status(pid_t tid) {
     };
 }
 
+void procfs_name(pid_t tid, char name[PROCFS_NAME_SIZE]) {
+    char text[TEXT_SIZE];
+    size_t size = read_text(tid, "comm", text) ? strnlen(text, PROCFS_NAME_SIZE) : 0;
+    size -= size > 0; /* the newline */
+    memcpy(name, text, size);
+    name[size] = '\0';
+}
+
 int64_t procfs_queued_ns(pid_t tid) {
     char text[TEXT_SIZE];
     const char *second = read_text(tid, "schedstat", text) ? strchr(text, ' ') : NULL;

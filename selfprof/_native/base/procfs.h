@@ -5,6 +5,10 @@
 
 #include "base/records.h"
 
+enum {
+    PROCFS_NAME_SIZE = 16
+};
+
 struct thread_status {
     bool runnable;
     uintptr_t pc, sp; /* of a thread that waits in the kernel; else, or if /proc is closed, 0 */
@@ -12,6 +16,9 @@ struct thread_status {
 };
 
 struct thread_status procfs_status(pid_t tid);
+
+/* Empty if the thread has ended. */
+void procfs_name(pid_t tid, char name[PROCFS_NAME_SIZE]);
 
 /* How long the thread has waited for a CPU, not counting a wait under way. 0 if unknown. */
 int64_t procfs_queued_ns(pid_t tid);

@@ -1,4 +1,4 @@
-/* What the handler writes to the ring and the digest reads from it, and what both ends share. */
+/* What the handler writes to the ring and the store reads from it, and what both ends share. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,13 +22,48 @@ enum {
 enum record_type {
     RECORD_SAMPLE = 1,
     RECORD_CODE,
+    RECORD_POST,
+};
+
+enum marker {
+    MARKER_LOST,
+    MARKER_UNSAMPLED,
+    MARKER_SELFPROF,
+    MARKER_TRUNCATED,
+    MARKER_NATIVE_GAP,
+    MARKER_PARTIAL,
+    MARKER_NO_PYTHON,
+    MARKER_AWAITING,
+    MARKERS
+};
+
+enum kind {
+    KIND_PYTHON,
+    KIND_NATIVE,
+    KIND_KERNEL,
+    KIND_MARKER,
+};
+
+/* Where a native frame stands among the Python frames. docs/spool.md defines the four. */
+enum role {
+    ROLE_LEAF,
+    ROLE_EVAL,
+    ROLE_BETWEEN,
+    ROLE_ROOT
+};
+
+enum state {
+    STATE_RUNNING,
+    STATE_RUNNABLE,
+    STATE_GIL,
+    STATE_BLOCKED
 };
 
 /* kind      key           detail
  * python    code key      instruction index, or NO_INSTRUCTION
  * native    address       offset in the function
  * kernel    address
- * marker    enum sp_marker */
+ * marker    enum marker */
 struct frame {
     uint64_t key;
     uint32_t detail;
@@ -37,15 +72,15 @@ struct frame {
 
 #define NO_INSTRUCTION UINT32_MAX
 
-static inline uint32_t frame_tag(enum sp_kind kind, enum sp_role role, uint32_t module) {
+static inline uint32_t frame_tag(enum kind kind, enum role role, uint32_t module) {
     return (uint32_t)kind | (uint32_t)role << 3 | module << 5;
 }
 
-static inline enum sp_kind frame_kind(const struct frame *frame) {
+static inline enum kind frame_kind(const struct frame *frame) {
     return frame->tag & 7;
 }
 
-static inline enum sp_role frame_role(const struct frame *frame) {
+static inline enum role frame_role(const struct frame *frame) {
     return frame->tag >> 3 & 3;
 }
 
@@ -53,8 +88,8 @@ static inline uint32_t frame_module(const struct frame *frame) {
     return frame->tag >> 5;
 }
 
-static inline struct frame marker_frame(enum sp_marker marker) {
-    return (struct frame){marker, 0, frame_tag(SP_MARKER, SP_LEAF, 0)};
+static inline struct frame marker_frame(enum marker marker) {
+    return (struct frame){marker, 0, frame_tag(KIND_MARKER, ROLE_LEAF, 0)};
 }
 
 /* The frames follow it, leaf first, then the label bytes. */
@@ -66,11 +101,20 @@ struct sample_record {
     struct frame holder;
 };
 
-/* The three texts follow it, then the line table. It precedes every sample that uses its key. */
+/* The module's name, the qualified name and the file's name follow it, then the line table.
+ * It precedes every sample that uses its key. */
 struct code_record {
     uint64_t key;
-    struct sp_code code;
+    int32_t first_line;
+    uint32_t sizes[3];  /* in bytes */
+    uint32_t widths[3]; /* bytes a character */
     uint32_t line_table_size;
+};
+
+/* What Python has posted. The content follows it. */
+struct post_record {
+    uint64_t number;
+    uint32_t kind, size;
 };
 
 extern struct sp_counters counters;

@@ -36,5 +36,5 @@ void ring_rewind(struct ring *, size_t beyond);
 /* Forget everything. No writer may be running. */
 void ring_clear(struct ring *);
 
-/* The process's ring, between the handler and the digest. */
+/* The process's ring, between the handler and the store. */
 extern struct ring sample_ring;

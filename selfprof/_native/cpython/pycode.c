@@ -208,14 +208,14 @@ __attribute__((noinline)) static bool describe(struct memory *memory, uint64_t k
     if (!record)
         return true;
     record->key = key;
-    record->code.first_line = code->co_firstlineno;
+    record->first_line = code->co_firstlineno;
     record->line_table_size = (uint32_t)parts[3].size;
     char *out = (char *)(record + 1);
     bool whole = true;
     for (size_t i = 0; i < 4; out += parts[i++].size) {
         if (i < 3) {
-            record->code.sizes[i] = (uint32_t)parts[i].size;
-            record->code.widths[i] = (uint32_t)parts[i].width;
+            record->sizes[i] = (uint32_t)parts[i].size;
+            record->widths[i] = (uint32_t)parts[i].width;
         }
         if (parts[i].size && !memory_read_checked(memory, parts[i].data, out, parts[i].size))
             whole = false;

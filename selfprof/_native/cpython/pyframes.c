@@ -365,7 +365,7 @@ void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t 
 
 struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory, uintptr_t state) {
     struct walk walk = {.stack = stack, .memory = memory};
-    struct frame found = {0, NO_INSTRUCTION, frame_tag(SP_PYTHON, SP_LEAF, 0)};
+    struct frame found = {0, NO_INSTRUCTION, frame_tag(KIND_PYTHON, ROLE_LEAF, 0)};
     for (int attempt = 0; attempt < GLIMPSE_ATTEMPTS && read_thread_state(&walk, state);
          attempt++) {
         const _PyInterpreterFrame *frame = read_frame(&walk, walk.top, false);

@@ -32,5 +32,5 @@ struct python_stack {
 void pyframes_read(struct python_stack *, struct memory *, uintptr_t state);
 
 /* The innermost function of a thread that may be running, which `memory` must copy from. The
- * frame is of kind SP_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */
+ * frame is of kind KIND_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */
 struct frame pyframes_glimpse(struct python_stack *, struct memory *, uintptr_t state);

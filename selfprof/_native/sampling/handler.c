@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -103,7 +102,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
         .weight = weight + thread->carried_weight,
         .tid = (uint32_t)thread->tid,
         .count = 1,
-        .state = SP_RUNNING,
+        .state = STATE_RUNNING,
     };
     thread->carried_weight = 0;
     if (thread->perf_ring) {
@@ -153,7 +152,7 @@ void sp_sample_here(void) {
     memory_begin(&stack->memory, 0, 0, false);
     stack->native_count = 0;
     stack_complete(stack, pystate_current());
-    stack_submit(stack, 0, &(struct sample_record){.tid = (uint32_t)syscall(SYS_gettid)});
+    stack_submit(stack, 0, &(struct sample_record){.count = 1, .weight = 1});
     release_area(area);
 }
 

@@ -14,27 +14,27 @@ enum {
     FUTEX_WAKE_PRIVATE = 129,
 };
 
-#define FIRST_DELAY (10 * MILLISECOND)
-#define PATIENCE (2 * SECOND) /* the collector may be waiting for a lock that its joiner holds */
+#define NEVER INT64_MAX
+#define PATIENCE (2 * SECOND) /* the exporter may be waiting for a lock that its joiner holds */
 
 struct own_thread {
     pid_t tid; /* 0 for a free slot */
     uint32_t turn;
     uintptr_t callable; /* 0 for the watcher */
-    int64_t delay_ns;
     pthread_t handle;
 };
 
 pthread_mutex_t own_threads_lock = PTHREAD_MUTEX_INITIALIZER;
-pthread_mutex_t collector_gate = PTHREAD_MUTEX_INITIALIZER;
+pthread_mutex_t exporter_gate = PTHREAD_MUTEX_INITIALIZER;
 
 static struct own_thread slots[MAX_OWN_THREADS];
 static uint32_t turn;
-static uintptr_t collector; /* 0 unless our threads are wanted */
+static uintptr_t exporter; /* 0 unless our threads are wanted */
 static void (*watch)(uint32_t turn);
 static unsigned pauses;
 static int64_t ended_cpu_ns;
-static int64_t collector_due_ns;
+static int64_t due_ns = NEVER; /* of the exporter */
+static uint32_t bell;          /* which it waits on: it changes with `due_ns` and with `turn` */
 
 bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     struct timespec timeout = to_timespec(ns);
@@ -43,28 +43,71 @@ bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     return __atomic_load_n(&turn, __ATOMIC_ACQUIRE) == own_turn;
 }
 
-bool sp_collector_wait(uint32_t own_turn, int64_t ns) {
-    __atomic_store_n(&collector_due_ns, clock_ns(CLOCK_MONOTONIC) + ns, __ATOMIC_RELAXED);
-    pthread_mutex_unlock(&collector_gate);
-    bool goes_on = own_threads_wait(own_turn, ns);
-    pthread_mutex_lock(&collector_gate);
+static void ring_bell(void) {
+    __atomic_fetch_add(&bell, 1, __ATOMIC_SEQ_CST);
+    syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+}
+
+void sp_wake_exporter(int64_t delay_ns) {
+    int64_t wanted = clock_ns(CLOCK_MONOTONIC) + delay_ns;
+    int64_t due = __atomic_load_n(&due_ns, __ATOMIC_SEQ_CST);
+    while (wanted < due)
+        if (__atomic_compare_exchange_n(&due_ns, &due, wanted, false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST)) {
+            ring_bell();
+            return;
+        }
+}
+
+void own_threads_summon_exporter(void) {
+    count(&counters.summons, 1);
+    sp_wake_exporter(0);
+}
+
+static bool wait_until_due(uint32_t own_turn) {
+    for (;;) {
+        uint32_t heard = __atomic_load_n(&bell, __ATOMIC_SEQ_CST);
+        if (__atomic_load_n(&turn, __ATOMIC_ACQUIRE) != own_turn)
+            return false;
+        int64_t due = __atomic_load_n(&due_ns, __ATOMIC_SEQ_CST);
+        int64_t left = due - clock_ns(CLOCK_MONOTONIC);
+        if (left <= 0) {
+            __atomic_store_n(&due_ns, NEVER, __ATOMIC_SEQ_CST);
+            return true;
+        }
+        struct timespec timeout = to_timespec(left);
+        syscall(SYS_futex, &bell, FUTEX_WAIT_PRIVATE, heard, due == NEVER ? NULL : &timeout);
+    }
+}
+
+bool sp_exporter_wait(uint32_t own_turn) {
+    pthread_mutex_unlock(&exporter_gate);
+    bool goes_on = wait_until_due(own_turn);
+    pthread_mutex_lock(&exporter_gate);
     return goes_on;
 }
 
-static void run_collector(const struct own_thread *self) {
-    /* Its first task is a while off, and a turn that ends before then need not wait for the GIL. */
-    if (!own_threads_wait(self->turn, self->delay_ns))
-        return;
-    pthread_mutex_lock(&collector_gate);
-    pystate_call(self->callable, self->turn);
-    pthread_mutex_unlock(&collector_gate);
+bool sp_exporter_pause(uint32_t own_turn, int64_t ns) {
+    pthread_mutex_unlock(&exporter_gate);
+    bool goes_on = own_threads_wait(own_turn, ns);
+    pthread_mutex_lock(&exporter_gate);
+    return goes_on;
+}
+
+/* Between two calls it has no thread state, so the interpreter does not know of it. */
+static void run_exporter(const struct own_thread *self) {
+    while (wait_until_due(self->turn)) {
+        pthread_mutex_lock(&exporter_gate);
+        pystate_call(self->callable, self->turn);
+        pthread_mutex_unlock(&exporter_gate);
+    }
 }
 
 static void *run_own_thread(void *argument) {
     struct own_thread *self = argument;
     pthread_setname_np(pthread_self(), self->callable ? "selfprof" : "selfprof-watch");
     if (self->callable)
-        run_collector(self);
+        run_exporter(self);
     else
         watch(self->turn);
     pthread_mutex_lock(&own_threads_lock);
@@ -79,9 +122,7 @@ static bool launch(uintptr_t callable) {
     while (slot->tid)
         if (++slot == slots + MAX_OWN_THREADS)
             return false;
-    int64_t delay_ns =
-        __atomic_load_n(&collector_due_ns, __ATOMIC_RELAXED) - clock_ns(CLOCK_MONOTONIC);
-    *slot = (struct own_thread){.turn = turn, .callable = callable, .delay_ns = delay_ns};
+    *slot = (struct own_thread){.turn = turn, .callable = callable};
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
@@ -101,13 +142,14 @@ static bool launch(uintptr_t callable) {
 static void end_turn(void) {
     __atomic_store_n(&turn, turn + 1, __ATOMIC_RELEASE);
     syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+    ring_bell();
 }
 
 static bool launch_if_wanted(void) {
-    if (!collector || pauses)
+    if (!exporter || pauses)
         return true;
     end_turn();
-    return launch(0) && launch(collector);
+    return launch(0) && launch(exporter);
 }
 
 /* Unlocks, then waits until the kernel has forgotten them: Python counts threads at a fork. */
@@ -129,9 +171,8 @@ static void end_turn_and_wait(void) {
 const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable) {
     pthread_mutex_lock(&own_threads_lock);
     watch = watcher;
-    bool started = collector != 0;
-    collector = callable;
-    __atomic_store_n(&collector_due_ns, clock_ns(CLOCK_MONOTONIC) + FIRST_DELAY, __ATOMIC_RELAXED);
+    bool started = exporter != 0;
+    exporter = callable;
     if (started)
         syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
     else
@@ -145,13 +186,14 @@ const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable
 
 void sp_own_threads_stop(void) {
     pthread_mutex_lock(&own_threads_lock);
-    collector = 0;
+    exporter = 0;
+    __atomic_store_n(&due_ns, NEVER, __ATOMIC_SEQ_CST);
     end_turn_and_wait();
 }
 
 void own_threads_abandon(void) {
     pthread_mutex_lock(&own_threads_lock);
-    collector = 0;
+    exporter = 0;
     end_turn();
     pthread_mutex_unlock(&own_threads_lock);
 }
@@ -182,7 +224,7 @@ void sp_own_threads_resume(void) {
         resume(NULL);
 }
 
-int64_t sp_own_threads_cpu_ns(void) {
+int64_t own_threads_cpu_ns(void) {
     pthread_mutex_lock(&own_threads_lock);
     int64_t total = ended_cpu_ns;
     for (size_t i = 0; i < MAX_OWN_THREADS; i++) {
@@ -214,7 +256,8 @@ void own_threads_after_fork(void) {
     for (size_t i = 0; i < MAX_OWN_THREADS; i++)
         slots[i].tid = 0;
     turn++;
-    collector = 0;
+    exporter = 0;
+    due_ns = NEVER;
     pauses = 0;
     ended_cpu_ns = 0;
 }

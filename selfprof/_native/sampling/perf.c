@@ -130,7 +130,7 @@ static int read_chain(const struct thread *thread, uint64_t start, uint64_t end,
         uint64_t address = ring_word(thread, at);
         if (address >= PERF_FIRST_CONTEXT_MARK)
             continue;
-        out[found] = (struct frame){address - (found > 0), 0, frame_tag(SP_KERNEL, SP_LEAF, 0)};
+        out[found] = (struct frame){address - (found > 0), 0, frame_tag(KIND_KERNEL, ROLE_LEAF, 0)};
         found++;
     }
     return found;

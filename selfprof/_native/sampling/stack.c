@@ -20,9 +20,9 @@ struct stack *stack_at(struct stack *first, size_t index) {
 }
 
 static struct frame *add_native(struct frame *out, const struct native_frame *native,
-                                enum sp_role role) {
+                                enum role role) {
     *out = (struct frame){native->address, native->function_offset,
-                          frame_tag(SP_NATIVE, role, native->module)};
+                          frame_tag(KIND_NATIVE, role, native->module)};
     return out + 1;
 }
 
@@ -30,11 +30,12 @@ static inline struct frame *add_python(struct frame *out, const struct python_st
                                        size_t index) {
     const struct python_frame *frame = &python->frames[index];
     if (index == 0 && python->partial)
-        *out++ = marker_frame(SP_PARTIAL);
+        *out++ = marker_frame(MARKER_PARTIAL);
     if (frame->key)
-        *out++ = (struct frame){frame->key, frame->instruction, frame_tag(SP_PYTHON, SP_LEAF, 0)};
+        *out++ =
+            (struct frame){frame->key, frame->instruction, frame_tag(KIND_PYTHON, ROLE_LEAF, 0)};
     if (index + 1 == python->cut_at)
-        *out++ = marker_frame(SP_TRUNCATED);
+        *out++ = marker_frame(MARKER_TRUNCATED);
     return out;
 }
 
@@ -80,8 +81,8 @@ static struct merged interleave(struct stack *stack) {
             is_eval = anchor >= native->sp;
             out = add_python(out, python, placed);
         }
-        enum sp_role outside = placed == 0 ? SP_LEAF : placed < shown ? SP_BETWEEN : SP_ROOT;
-        out = add_native(out, native, is_eval ? SP_EVAL : outside);
+        enum role outside = placed == 0 ? ROLE_LEAF : placed < shown ? ROLE_BETWEEN : ROLE_ROOT;
+        out = add_native(out, native, is_eval ? ROLE_EVAL : outside);
         mismatched = is_eval && !can_be_eval(native);
         if (is_eval && !mismatched)
             sound = (struct merged){out, placed};
@@ -105,13 +106,14 @@ void stack_complete(struct stack *stack, uintptr_t state) {
     struct merged merged = interleave(stack);
     struct frame *out = merged.end;
     if (stack->native_count && stack->native_stop != UNWIND_ROOT)
-        *out++ = marker_frame(stack->native_stop == UNWIND_DEPTH ? SP_TRUNCATED : SP_NATIVE_GAP);
+        *out++ =
+            marker_frame(stack->native_stop == UNWIND_DEPTH ? MARKER_TRUNCATED : MARKER_NATIVE_GAP);
     for (size_t i = merged.python_count; i < python->count; i++)
         out = add_python(out, python, i);
     if (python->partial && python->count == 0)
-        *out++ = marker_frame(SP_PARTIAL);
+        *out++ = marker_frame(MARKER_PARTIAL);
     if (out == stack->frames)
-        *out++ = marker_frame(SP_NO_PYTHON);
+        *out++ = marker_frame(MARKER_NO_PYTHON);
     stack->frame_count = (size_t)(out - stack->frames);
 }
 

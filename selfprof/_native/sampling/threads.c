@@ -29,6 +29,7 @@ static pthread_t handles[MAX_THREADS]; /* of the threads that entered themselves
 
 static struct thread table[MAX_THREADS];
 static size_t end, live;
+static uint64_t endings;
 static bool armed;
 static pid_t owner; /* the process that the table describes */
 
@@ -53,6 +54,10 @@ size_t threads_end(void) {
 
 struct thread *threads_at(size_t slot) {
     return __atomic_load_n(&tids[slot], __ATOMIC_ACQUIRE) ? &table[slot] : NULL;
+}
+
+uint64_t threads_endings(void) {
+    return __atomic_load_n(&endings, __ATOMIC_RELAXED);
 }
 
 static size_t threads_slot(const struct thread *thread) {
@@ -92,6 +97,7 @@ static void retire(struct thread *thread) {
     __atomic_store_n(&tids[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
     clock_disarm(thread);
     live--;
+    count(&endings, 1);
 }
 
 static void leave(void *unused) {
@@ -147,6 +153,10 @@ void sp_thread_begin(bool unblock) {
         pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
     }
     pthread_mutex_unlock(&threads_lock);
+}
+
+uintptr_t sp_thread_ident(void) {
+    return (uintptr_t)pthread_self();
 }
 
 static bool is_alive(pid_t tid) {

@@ -23,6 +23,9 @@ struct thread *threads_current(void);
 size_t threads_end(void);
 struct thread *threads_at(size_t slot);
 
+/* How many threads have left the table so far. */
+uint64_t threads_endings(void);
+
 /* The rest takes the lock. */
 
 /* Enter the threads that are new and retire those that have ended. Unless it is to be `thorough`,

@@ -4,9 +4,10 @@
 
 #include "base/procfs.h"
 #include "cpython/pystate.h"
+#include "sampling/own_threads.h"
 #include "sampling/stack.h"
 #include "sampling/threads.h"
-#include "store/aggregate.h"
+#include "store/drain.h"
 #include "store/codes.h"
 
 enum {
@@ -40,11 +41,23 @@ static int64_t budget_ns, budget_time_ns, look_time_ns;
 static bool searched;     /* during this look */
 static size_t idle_count; /* at the last look */
 
+static bool wakes_exporter;
+
+void sp_wake_exporter_on_activity(void) {
+    __atomic_store_n(&wakes_exporter, true, __ATOMIC_SEQ_CST);
+}
+
+static void note_activity(void) {
+    __atomic_fetch_add(&counters.activity, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_exchange_n(&wakes_exporter, false, __ATOMIC_SEQ_CST))
+        sp_wake_exporter(0);
+}
+
 static void report(struct sample_record *wait) {
     if (!wait || wait->wall_ns <= 0)
         return;
-    digest_ring(); /* it holds the descriptions of the wait's code */
-    digest_sample(wait);
+    drain_ring(); /* it holds the descriptions of the wait's code */
+    drain_sample(wait);
     wait->wall_ns = 0;
     wait->count = 0;
 }
@@ -55,7 +68,7 @@ static void credit(struct account *account, int64_t ns) {
     account->owed_ns -= ns;
 }
 
-static void report_as(struct account *account, enum sp_state state, int64_t ns) {
+static void report_as(struct account *account, enum state state, int64_t ns) {
     struct sample_record *wait = account->wait, seen = *wait;
     wait->state = state;
     wait->count = wait->holder_tid = 0;
@@ -70,20 +83,20 @@ static void report_as(struct account *account, enum sp_state state, int64_t ns) 
 static void settle_account(struct account *account) {
     if (account->owed_ns > 0 && account->wait) {
         int64_t queued = account->owed_queued_ns;
-        report_as(account, SP_RUNNABLE, queued < account->owed_ns ? queued : account->owed_ns);
+        report_as(account, STATE_RUNNABLE, queued < account->owed_ns ? queued : account->owed_ns);
         credit(account, account->owed_ns);
     } else if (account->owed_ns > 0) {
         struct {
             struct sample_record header;
             struct frame frame;
-        } unseen = {
-            {.time_ns = account->time_ns,
-             .wall_ns = account->owed_ns,
-             .tid = (uint32_t)account->tid,
-             .state = 2 * account->owed_queued_ns > account->owed_ns ? SP_RUNNABLE : SP_BLOCKED,
-             .frame_count = 1},
-            marker_frame(SP_UNSAMPLED)};
-        digest_sample(&unseen.header);
+        } unseen = {{.time_ns = account->time_ns,
+                     .wall_ns = account->owed_ns,
+                     .tid = (uint32_t)account->tid,
+                     .state = 2 * account->owed_queued_ns > account->owed_ns ? STATE_RUNNABLE
+                                                                             : STATE_BLOCKED,
+                     .frame_count = 1},
+                    marker_frame(MARKER_UNSAMPLED)};
+        drain_sample(&unseen.header);
     }
     account->owed_ns = account->owed_queued_ns = 0;
 }
@@ -147,12 +160,12 @@ static struct sample_record *read_wait(struct account *account, struct thread *t
     *wait = (struct sample_record){
         .tid = (uint32_t)thread->tid,
         .count = 1,
-        .state = status.runnable                ? SP_RUNNABLE
-                 : pystate_is_gil(status.futex) ? SP_GIL
-                                                : SP_BLOCKED,
+        .state = status.runnable                ? STATE_RUNNABLE
+                 : pystate_is_gil(status.futex) ? STATE_GIL
+                                                : STATE_BLOCKED,
     };
     stack_write(stack, 0, wait);
-    uintptr_t holder = wait->state == SP_GIL ? pystate_gil_holder() : 0;
+    uintptr_t holder = wait->state == STATE_GIL ? pystate_gil_holder() : 0;
     if (holder && holder != thread->python_state) {
         memory_begin(&stack->memory, 0, 0, true);
         wait->holder_tid = (uint32_t)pystate_tid(holder);
@@ -169,7 +182,7 @@ static void find_wait(struct account *account, struct thread *thread) {
     free(account->wait);
     account->wait = wait;
     account->code_generation = codes_generation();
-    account->stands = wait->state == SP_BLOCKED;
+    account->stands = wait->state == STATE_BLOCKED;
 
     /* Our own wake-up pushes threads aside, so a runnable one gets only what the kernel counted. */
     int64_t queued_ns = procfs_queued_ns(thread->tid);
@@ -178,10 +191,10 @@ static void find_wait(struct account *account, struct thread *thread) {
     int64_t owed = account->owed_ns > 0 ? account->owed_ns : 0;
     int64_t queued = account->owed_queued_ns < owed ? account->owed_queued_ns : owed;
     account->owed_queued_ns = 0;
-    if (wait->state == SP_RUNNABLE) {
+    if (wait->state == STATE_RUNNABLE) {
         credit(account, queued_ns > 0 ? queued : owed);
     } else {
-        report_as(account, SP_RUNNABLE, queued);
+        report_as(account, STATE_RUNNABLE, queued);
         credit(account, owed - queued);
     }
 }
@@ -191,6 +204,8 @@ static void look_at_thread(struct account *account, struct thread *thread, bool 
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     if (cpu_ns < 0)
         return;
+    if (cpu_ns != account->cpu_ns)
+        note_activity();
     account->owed_ns += now - account->time_ns - (cpu_ns - account->cpu_ns);
     account->stands &= cpu_ns == account->cpu_ns && account->code_generation == codes_generation();
     account->still_looks = account->stands ? account->still_looks + 1 : 0;

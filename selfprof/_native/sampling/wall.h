@@ -13,5 +13,5 @@ void wall_begin(void);
 /* Look at the threads, within a budget. Returns how long to pause before the next look. */
 int64_t wall_look(void);
 
-/* Add the waits so far to the batch. With `settle`, nothing stays owed. */
+/* Add the waits so far to the store. With `settle`, nothing stays owed. */
 void wall_report(bool settle);

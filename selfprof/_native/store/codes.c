@@ -1,5 +1,6 @@
 #include "store/codes.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,8 +40,8 @@ static void begin_generation(void) {
     pycode_forget_all();
 }
 
-size_t code_text_size(const struct code_record *record) {
-    return (size_t)record->code.sizes[0] + record->code.sizes[1] + record->code.sizes[2];
+static size_t code_text_size(const struct code_record *record) {
+    return (size_t)record->sizes[0] + record->sizes[1] + record->sizes[2];
 }
 
 void codes_add(const struct code_record *record) {
@@ -53,7 +54,7 @@ void codes_add(const struct code_record *record) {
     struct code *code = malloc(offsetof(struct code, record) + size);
     if (!code)
         return;
-    code->epoch = 0;
+    code->interned_at = 0;
     memcpy((char *)code + offsetof(struct code, record), record, size);
     *slot_of(generation, record->key) = code;
     generations[generation % 2].count++;
@@ -72,6 +73,38 @@ uint64_t codes_generation(void) {
 void codes_clear(void) {
     begin_generation();
     begin_generation();
+}
+
+/* A lone surrogate, as in the name of a file that is not UTF-8, is spelled as Python would. */
+static void put_character(struct sp_buffer *out, uint32_t character) {
+    char bytes[16];
+    size_t size = character < 0x80 ? 1 : character < 0x800 ? 2 : character < 0x10000 ? 3 : 4;
+    if (character - 0xd800 < 0x800 || character > 0x10ffff) {
+        size = (size_t)sprintf(bytes, "\\u%04x", character);
+    } else {
+        for (size_t i = size - 1; i > 0; i--, character >>= 6)
+            bytes[i] = (char)(0x80 | (character & 0x3f));
+        bytes[0] = (char)(size == 1 ? character : 0xff00u >> size | character);
+    }
+    buffer_put(out, bytes, size);
+}
+
+bool code_texts(const struct code *code, struct bytes texts[3]) {
+    static struct sp_buffer buffers[3];
+    const char *at = (const char *)(&code->record + 1);
+    for (size_t i = 0; i < 3; i++) {
+        buffer_empty(&buffers[i]);
+        buffer_extend(&buffers[i], 0);
+        for (const char *end = at + code->record.sizes[i]; at < end; at += code->record.widths[i]) {
+            uint32_t character = 0;
+            memcpy(&character, at, code->record.widths[i]);
+            put_character(&buffers[i], character);
+        }
+        if (buffers[i].failed)
+            return false;
+        texts[i] = buffer_bytes(&buffers[i]);
+    }
+    return true;
 }
 
 /* Six bits a byte, the lowest first; the lowest of all is the sign. */
@@ -96,7 +129,7 @@ uint32_t code_line(const struct code *code, uint32_t instruction) {
     };
     const uint8_t *at = (const uint8_t *)(&code->record + 1) + code_text_size(&code->record);
     const uint8_t *end = at + code->record.line_table_size;
-    int64_t line = code->record.code.first_line;
+    int64_t line = code->record.first_line;
     for (uint32_t covered = 0; at < end && instruction != NO_INSTRUCTION; at++) {
         if (!(*at & 128))
             continue;

@@ -4,11 +4,11 @@
  * to describe everything afresh: so a key that is still in use is always in one of them. */
 #pragma once
 
-#include "base/records.h"
+#include "store/buffer.h"
 
 struct code {
-    uint64_t epoch; /* in which it was given `index`; 0 if never */
-    uint32_t index;
+    uint64_t interned_at; /* the number of frame sweeps when it was given `id`; 0 if never */
+    uint32_t id;
     struct code_record record; /* its texts and line table follow */
 };
 
@@ -22,8 +22,8 @@ uint64_t codes_generation(void);
 
 void codes_clear(void);
 
-/* The bytes of the three texts, which follow the record. */
-size_t code_text_size(const struct code_record *);
+/* Its three texts in UTF-8, valid until the next call. False without memory. */
+bool code_texts(const struct code *, struct bytes texts[3]);
 
 /* 0 if the instruction has no line. */
 uint32_t code_line(const struct code *, uint32_t instruction);

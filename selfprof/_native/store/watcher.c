@@ -6,7 +6,10 @@
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
-#include "store/aggregate.h"
+#include "store/drain.h"
+#include "store/requests.h"
+#include "store/subscribers.h"
+#include "store/thread_names.h"
 
 /* Between rounds. A wake-up costs more than a round's work, so there are few while the ring has
  * room and no native thread or library has lately come or gone. */
@@ -16,7 +19,14 @@
 #define IDLE_PAUSE (200 * MILLISECOND)
 #define CALM_AFTER SECOND
 #define IDLE_AFTER (2 * SECOND) /* without a sample */
-#define THOROUGH_SCAN_EVERY SECOND
+
+#define WRITE_EVERY (150 * MILLISECOND) /* with a pause after it, a kill loses under 250 ms */
+#define CHORES_EVERY SECOND
+
+/* How long a request may lack labels before Python is asked. A table of totals can wait longer than
+ * a stream, whose process may be killed at any moment. */
+#define STREAM_PATIENCE (500 * MILLISECOND)
+#define TOTALS_PATIENCE (30 * SECOND)
 
 pthread_mutex_t work_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -30,16 +40,52 @@ static void stop_if_signal_was_taken(void) {
         threads_disarm();
 }
 
+static bool has_new_trouble(void) {
+    static bool told_taken, told_unarmed;
+    bool taken = counters.signal_taken, unarmed = counters.threads_unarmed;
+    bool is_new = taken > told_taken || unarmed > told_unarmed;
+    told_taken = taken;
+    told_unarmed = unarmed;
+    return is_new;
+}
+
+static void do_chores(int64_t now) {
+    thread_names_expire();
+    requests_expire(now);
+    int64_t patience = subscribers_include_stream() ? STREAM_PATIENCE : TOTALS_PATIENCE;
+    bool lacks_labels = requests_overdue(now, patience);
+    if (subscribers_want_names() || lacks_labels)
+        own_threads_summon_exporter();
+}
+
+static void pass_rows_on(int64_t now, bool with_chores) {
+    static int64_t next_write;
+    bool writes = now >= next_write && subscribers_include_stream();
+    if (config.wall && (writes || with_chores))
+        wall_report(false);
+    subscribers_add_up();
+    if (writes) {
+        next_write = now + WRITE_EVERY;
+        subscribers_write(now, false);
+    }
+    if (with_chores)
+        do_chores(now);
+    subscribers_sweep();
+}
+
 /* Returns how long to pause. */
-static int64_t do_round(int64_t now, bool thorough) {
+static int64_t do_round(int64_t now, bool with_chores) {
     static unsigned long long library_changes;
     static int64_t calm_from, idle_from;
     stop_if_signal_was_taken();
     unsigned long long before = library_changes;
     library_changes = modules_refresh();
-    if (threads_scan(thorough) || library_changes != before)
+    if (threads_scan(with_chores) || library_changes != before)
         calm_from = now + CALM_AFTER;
-    size_t bytes = digest_ring();
+    size_t bytes = drain_ring();
+    pass_rows_on(now, with_chores);
+    if (has_new_trouble())
+        own_threads_summon_exporter();
     if (bytes > sample_ring.capacity / 16)
         return FLOODED_PAUSE;
     bool busy = bytes > sample_ring.capacity / 64 || config.period < MILLISECOND;
@@ -49,15 +95,15 @@ static int64_t do_round(int64_t now, bool thorough) {
 }
 
 void watcher_run(uint32_t turn) {
+    static int64_t next_chores; /* not the turn's: a program that forks often has only short ones */
     int64_t pause = FLOODED_PAUSE, next_round = 0;
-    int64_t next_thorough = clock_ns(CLOCK_MONOTONIC) + THOROUGH_SCAN_EVERY;
     while (own_threads_wait(turn, pause)) {
         pthread_mutex_lock(&work_lock);
         int64_t now = clock_ns(CLOCK_MONOTONIC);
         if (config.period && now >= next_round) {
-            next_round = now + do_round(now, now >= next_thorough);
-            if (now >= next_thorough)
-                next_thorough = now + THOROUGH_SCAN_EVERY;
+            next_round = now + do_round(now, now >= next_chores);
+            if (now >= next_chores)
+                next_chores = now + CHORES_EVERY;
         }
         pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : next_round - now;
         pthread_mutex_unlock(&work_lock);

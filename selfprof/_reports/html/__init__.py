@@ -24,6 +24,12 @@ _SCRIPTS = (
 )
 _EMBEDDED_HEIGHT = 720
 
+# Read now, like the code, since the process may lose its rights to them.
+_FOLDER = files(__name__)
+_TEMPLATE = Template((_FOLDER / "page.html").read_text("utf-8"))
+_STYLE = (_FOLDER / "page.css").read_text("utf-8")
+_SCRIPT = "\n".join((_FOLDER / "scripts" / f"{it}.js").read_text("utf-8") for it in _SCRIPTS)
+
 
 def encode(data: ProfileData, *, source: bool = True) -> bytes:
     """With `source`, the page holds the lines of source code around those that were sampled."""
@@ -44,21 +50,15 @@ def embed(data: ProfileData) -> str:
 
 
 def _page(content: dict[str, Any]) -> str:
-    style = _asset("page.css")
-    script = "\n".join(_asset(f"scripts/{name}.js") for name in _SCRIPTS)
-    return Template(_asset("page.html")).substitute(
+    return _TEMPLATE.substitute(
         title=escape(content["title"]),
-        style=style,
-        style_hash=_hash(style),
-        script=script,
-        script_hash=_hash(script),
+        style=_STYLE,
+        style_hash=_hash(_STYLE),
+        script=_SCRIPT,
+        script_hash=_hash(_SCRIPT),
         # Without "<", no text in it can end its element.
         payload=json.dumps(content, separators=(",", ":")).replace("<", "\\u003c"),
     )
-
-
-def _asset(name: str) -> str:
-    return files(__name__).joinpath(name).read_text("utf-8")
 
 
 def _hash(text: str) -> str:

@@ -98,12 +98,12 @@ def test_stop_returns_the_profile_that_a_full_disk_refuses(program, tmp_path, na
 
 def test_one_failed_export_does_not_spoil_the_next(program, tmp_path):
     source = """
-    from selfprof import _formats
-    encode = _formats.encode
+    from selfprof._formats.pprof import writer
+    encode = writer.encode
     def fail_once(*_):
-        _formats.encode = encode
+        writer.encode = encode
         raise TypeError("odd data")
-    _formats.encode = fail_once
+    writer.encode = fail_once
     with selfprof.profile("out/", interval=0.1):
         while len(os.listdir("out")) < 2:
             burn(0.05)

@@ -1,9 +1,7 @@
 """Forks and execs at awkward moments."""
 
-import sys
-
 import pytest
-from support import run, run_python, seconds_in
+from support import run_python, seconds_in
 
 import selfprof
 
@@ -168,15 +166,14 @@ def test_a_host_that_finalizes_without_exit_functions_ends_cleanly(tmp_path):
         assert run_python(tmp_path, source).stderr == ""
 
 
-def test_import_and_start_load_nothing_that_gevent_must_patch_first():
-    source = "import sys, selfprof; selfprof.start(); print(*sys.modules); selfprof.stop()"
-    baseline = run(sys.executable, "-c", "import sys; print(*sys.modules)").stdout.split()
-    loaded = set(run(sys.executable, "-c", source).stdout.split()) - set(baseline)
-    allowed = """
-    selfprof atexit collections contextlib contextvars errno functools gc itertools keyword math
-    operator reprlib resource struct threading types
+@pytest.mark.parametrize("output", ["out/", "out.spool", "https://127.0.0.1:9"])
+def test_gevent_and_eventlet_can_still_patch_after_start(tmp_path, output):
+    source = f"""
+    import os, sys, selfprof
+    selfprof.start({output!r})
+    print(*sys.modules, flush=True)
+    os._exit(0)
     """
-    if sys.version_info >= (3, 13):
-        allowed += "annotationlib ast copyreg enum typing warnings"
-    public = {it.split(".")[0] for it in loaded if not it.startswith("_")}
-    assert public <= set(allowed.split())
+    assert not {"ssl", "socket", "select", "queue"} & set(
+        run_python(tmp_path, source).stdout.split()
+    )

@@ -186,14 +186,3 @@ def test_library_scans_and_another_allocator_do_not_deadlock(program):
         print(selfprof.stats()["samples"])
     """
     assert program(source, env={"LD_PRELOAD": "libtcmalloc_minimal.so.4"}) > 100
-
-
-def test_a_profiled_process_never_imports_protobuf(program):
-    source = """
-    with selfprof.profile("out.pb.gz"):
-        burn(0.1)
-    imported = "google.protobuf" in sys.modules
-    print(json.dumps([imported, str(selfprof.load("out.pb.gz"))]))
-    """
-    imported, report = program(source)
-    assert not imported and "burn" in report

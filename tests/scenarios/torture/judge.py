@@ -75,7 +75,7 @@ class Judge:
         calls, seen = Counter(), set()
         kept = {i for i, it in enumerate(frames) if isinstance(it, PythonFrame)}
         marker = {it.name: i for i, it in enumerate(frames) if isinstance(it, NamedFrame)}
-        cut = marker[markers.TRUNCATED]
+        cut = marker.get(markers.TRUNCATED, -1)
         jobs = {
             i: name
             for i in kept
@@ -93,13 +93,13 @@ class Judge:
             seen |= members
             python = list(filter(kept.__contains__, stack))
             calls.update(set(pairwise([*python, None])))
-            self.figures["accounted_ns"] += sample.weight
-            if label_keys.STATE in (labels := dict(sample.labels)):
-                self.figures["waits"] += sample.samples
+            labels, count = dict(sample.labels), sample.values[0]
+            if labels.get(label_keys.STATE, "running") != "running":
+                self.figures["waits"] += count
             else:
-                self.figures["samples"] += sample.samples
+                self.figures["samples"] += count
             for name in (markers.PARTIAL, markers.NATIVE_GAP, markers.LOST):
-                self.figures[name] += sample.samples * (marker[name] in members)
+                self.figures[name] += count * (marker.get(name) in members)
             for job in {jobs[i] for i in members & jobs.keys()} - {labels.get("job")}:
                 # A greenlet's labels and its frames change hands a few instructions apart.
                 if "job" in labels or not (job == "job_greenlets" or members & clearing):
@@ -114,6 +114,6 @@ class Judge:
                 self.faults[f"Python frames were placed in {module.path}"] += 1
         for (callee, caller), count in calls.items():
             if cut not in (callee, caller):
-                callee, caller = frames[callee], caller and frames[caller]
+                callee, caller = frames[callee], None if caller is None else frames[caller]
                 if not can_call(caller, callee):
                     self.faults[f"{describe(caller)} cannot call {describe(callee)}"] += count

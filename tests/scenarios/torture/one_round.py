@@ -3,11 +3,11 @@
 import ctypes
 import faulthandler
 import json
-import math
 import os
 import sys
 import time
 import warnings
+from functools import partial
 from itertools import groupby
 from random import Random
 
@@ -15,42 +15,63 @@ import workloads
 from judge import Judge
 
 import selfprof
+from selfprof._formats.spool import reader
+from selfprof._formats.spool.decoder import decode_totals
 from selfprof._native._core import lib
 from selfprof._record import sampler
+from selfprof._record.subscriptions import Stream, Totals
 from selfprof._support.options import Options
 
 
-class Recorder:
-    """Keeps the samples as they come: a profile would thin them and fill in the rest."""
+class Recorder(sampler.Client):
+    """Spools every sample. Beside that, it has a small table thinned and taken all the time."""
 
-    def __init__(self, **options):
+    def __init__(self, folder, **options):
         self.options = Options(**options)
-        self.recordings = []
-        self.receive = self.recordings.append
+        self._path = f"{folder}/{os.getpid()}.spool"
+        self._stream, self._totals = (
+            Stream(self.options, self._path),
+            Totals(self.options, 1 << 18, 1 << 16),
+        )
+        self.subscriptions = [self._stream, self._totals]
+        self._due = time.monotonic() + 0.5
 
     def due(self):
-        return math.inf
+        return self._due
+
+    def export(self):
+        self._due = time.monotonic() + 0.5
+        decode_totals(self._totals.take_interval())
 
     def __enter__(self):
         sampler.current().subscribe(self)
-        self.cpu_ns = -time.process_time_ns()
+        self._stream.attach(os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
         return self
 
     def __exit__(self, *exception):
-        self.cpu_ns += time.process_time_ns()
         sampler.current().unsubscribe(self)
+        self.added_up = decode_totals(self._totals.take_whole())
+        self.recordings = list(reader.read(self._path, expect_end=True))
+        os.unlink(self._path)
 
     def judge(self):
-        judge = Judge()
+        judge, stats = Judge(), selfprof.stats()
         for _, group in groupby(self.recordings, lambda it: id(it.frames)):
             group = list(group)
-            judge.add(group[0].frames, [sample for it in group for sample in it.samples])
-        judge.figures["cpu_ns"] = self.cpu_ns
+            judge.add(group[0].frames, [row for it in group for row in it.rows])
+        of_table = Judge()
+        of_table.add(*self.added_up[1:])
+        judge.faults += of_table.faults
+        if not judge.figures["samples"] == of_table.figures["samples"] > 0:
+            judge.faults["the table and the spool differ in their samples"] += 1
+        judge.figures["cpu_ns"] = stats["cpu_ns"]
+        unbalanced = stats["cpu_ns"] - stats["unsampled_ns"] + stats["scaled_down_ns"]
+        judge.figures["accounted_ns"] = unbalanced
         return judge
 
 
-def in_child(random):
-    with Recorder(hz=10_000) as recorder:
+def in_child(folder, random):
+    with Recorder(folder, hz=10_000) as recorder:
         for job in (workloads.job_generators, workloads.job_exec):
             with selfprof.labels(job=job.__name__):
                 job(random)
@@ -63,11 +84,11 @@ def main(folder, seed, samples, hz, mode, jobs):
     sys.setrecursionlimit(5000)
     workloads.native = ctypes.CDLL(f"{folder}/native.so")
     workloads.plugins = [os.fsencode(f"{folder}/plugin{number}.so") for number in range(2)]
-    workloads.in_child = in_child
+    workloads.in_child = partial(in_child, folder)
     chosen = [job for job in workloads.JOBS if not jobs or job.__name__[4:] in jobs]
     random = Random(seed)
     # Only with the eval frames can their places be judged. Without them, the core does other work.
-    with Recorder(hz=hz, mode=mode, interpreter_frames=mode == "cpu") as recorder:
+    with Recorder(folder, hz=hz, mode=mode, interpreter_frames=mode == "cpu") as recorder:
         while lib.sp_counters().samples < samples:
             for job in random.sample(chosen, len(chosen)):
                 with selfprof.labels(job=job.__name__):

@@ -1,6 +1,7 @@
 /* A libFuzzer target. The input is a choice of layout, then unwind data. It becomes a module's
  * .eh_frame_hdr, .eh_frame or .debug_frame, its code too, and the stack that is walked. */
 #include "unwind/eh_frame_index.h"
+#include "modules/modules.h"
 #include "unwind/unwind.h"
 
 #include <assert.h>

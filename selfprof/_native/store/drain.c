@@ -1,0 +1,178 @@
+#include "store/drain.h"
+
+#include <endian.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/ring.h"
+#include "cpython/pystate.h"
+#include "modules/modules.h"
+#include "store/codes.h"
+#include "store/frames.h"
+#include "store/marshal.h"
+#include "store/parked.h"
+#include "store/requests.h"
+#include "store/subscribers.h"
+#include "store/thread_names.h"
+
+enum {
+    USUAL_RING_BYTES = 128 << 10, /* more than any one record */
+    MAX_DEPTH = MAX_KERNEL_FRAMES + MAX_FRAMES,
+};
+
+static uint32_t ids[MAX_DEPTH]; /* the frames of the row that is being made */
+static struct sp_buffer set;    /* and its labels */
+static int64_t now;
+
+/* Copies the frames without the detail that nobody will see: it would only multiply the stacks. */
+static size_t keep_frames(const struct sample_record *record, struct frame *out) {
+    const struct frame *stack = (const struct frame *)(record + 1);
+    uint32_t interpreter = modules_find(pystate_eval_address());
+    size_t kept = 0;
+    for (size_t i = 0; i < record->frame_count; i++) {
+        struct frame frame = stack[i];
+        if (!config.interpreter_frames && frame_kind(&frame) == KIND_NATIVE) {
+            if (frame_role(&frame) == ROLE_EVAL)
+                continue;
+            if (frame_module(&frame) == interpreter && frame.detail != UINT32_MAX)
+                frame = (struct frame){frame.key - frame.detail, 0, frame.tag};
+        }
+        out[kept++] = frame;
+    }
+    return kept;
+}
+
+/* `held` is what the context variable held: the number of a request, then the open blocks.
+ * Returns that number. */
+static uint64_t put_labels(pid_t tid, struct bytes held) {
+    uint64_t request = 0;
+    if (tid)
+        label_put(&set, TAG_TEXT_LABEL, LITERAL("thread"), thread_names_get(tid));
+    if (held.size < sizeof request)
+        return 0;
+    memcpy(&request, held.data, sizeof request);
+    label_put_marshalled(&set,
+                         (struct bytes){held.data + sizeof request, held.size - sizeof request});
+    return be64toh(request);
+}
+
+static void put_state(enum state state) {
+    if (state != STATE_RUNNING)
+        label_put(&set, TAG_WAIT_LABEL, LITERAL("state"),
+                  state == STATE_RUNNABLE ? LITERAL("runnable")
+                  : state == STATE_GIL    ? LITERAL("gil")
+                                          : LITERAL("blocked"));
+}
+
+static void put_gil_holder(const struct sample_record *record) {
+    static struct sp_buffer name;
+    if (record->holder_tid)
+        label_put(&set, TAG_WAIT_LABEL, LITERAL("gil_holder_thread"),
+                  thread_names_get((pid_t)record->holder_tid));
+    if (!record->holder.key)
+        return;
+    uint32_t frame;
+    struct bytes texts[CODE_TEXTS];
+    frames_intern(&record->holder, 1, record->time_ns, &frame);
+    if (!frames_texts(frame, texts))
+        return;
+    buffer_empty(&name);
+    buffer_put(&name, texts[CODE_MODULE].data, texts[CODE_MODULE].size);
+    buffer_put(&name, ".", 1);
+    buffer_put(&name, texts[CODE_NAME].data, texts[CODE_NAME].size);
+    label_put(&set, TAG_WAIT_LABEL, LITERAL("gil_holder"), buffer_bytes(&name));
+}
+
+static void submit(struct row *row, size_t depth) {
+    row->stack = table_intern(&stack_table, ids, depth * sizeof *ids);
+    row->labels = label_sets_intern(&set);
+    if (!row->stack || !row->labels) {
+        counters.sampled_weight -= (uint64_t)row->values[SP_WEIGHT];
+        count_lost(&counters.lost_backlog_full, row->values[SP_WEIGHT]);
+        return;
+    }
+    if (row->request)
+        requests_note(row->request, now);
+    subscribers_receive(row);
+}
+
+void drain_sample(const struct sample_record *record) {
+    static struct frame stack[MAX_DEPTH];
+    counters.sampled_weight += (uint64_t)record->weight;
+    if (!subscribers_exist())
+        return;
+    size_t depth = keep_frames(record, stack);
+    frames_intern(stack, depth, record->time_ns, ids);
+    const struct frame *end = (const struct frame *)(record + 1) + record->frame_count;
+    struct row row = {
+        .request = put_labels((pid_t)record->tid, (struct bytes){(char *)end, record->label_size}),
+        .time_ns = record->time_ns,
+        .values = {[SP_SAMPLES] = record->count,
+                   [SP_WEIGHT] = record->weight,
+                   [SP_WALL] = record->weight + record->wall_ns},
+    };
+    put_state(record->state);
+    put_gil_holder(record);
+    bool has_labels = row.request || record->label_size > sizeof row.request;
+    if (record->state == STATE_BLOCKED && !has_labels && is_parked(ids, depth) &&
+        (pid_t)record->tid != getpid())
+        label_put(&set, TAG_WAIT_LABEL, LITERAL("parked"), LITERAL("yes"));
+    submit(&row, depth);
+}
+
+/* Takes the module, name, file, first line and line of a frame. 0 at the end. */
+static uint32_t take_awaiting_frame(struct bytes *rest) {
+    struct item items[CODE_TEXTS + 2];
+    for (size_t i = 0; i < CODE_TEXTS + 2; i++)
+        if (!marshal_next(rest, &items[i]))
+            return 0;
+    struct bytes texts[] = {items[CODE_MODULE].text, items[CODE_NAME].text, items[CODE_FILE].text};
+    return frames_intern_line(texts, items[CODE_TEXTS].number,
+                              (uint32_t)items[CODE_TEXTS + 1].number);
+}
+
+static void drain_task_wait(int64_t wall_ns, struct bytes rest) {
+    struct item tid, held;
+    if (!subscribers_exist() || !marshal_next(&rest, &tid) || !marshal_next(&rest, &held))
+        return;
+    size_t depth = 0;
+    while (depth + 1 < MAX_DEPTH && (ids[depth] = take_awaiting_frame(&rest)))
+        depth++;
+    ids[depth++] = frames_marker(MARKER_AWAITING);
+    struct row row = {
+        .request = put_labels((pid_t)tid.number, held.text),
+        .time_ns = now,
+        .values = {[SP_SAMPLES] = 1, [SP_WALL] = wall_ns},
+    };
+    put_state(STATE_BLOCKED);
+    submit(&row, depth);
+}
+
+static void drain_post(const struct post_record *post) {
+    struct bytes content = {(const char *)(post + 1), post->size};
+    if (post->kind == SP_THREAD_NAMED)
+        thread_names_set((pid_t)post->number, content);
+    else if (post->kind == SP_TASK_WAITED)
+        drain_task_wait((int64_t)post->number, content);
+    else if (subscribers_exist())
+        requests_post(post->kind, post->number, content, now);
+}
+
+size_t drain_ring(void) {
+    uint64_t began = sample_ring.tail;
+    uint32_t type;
+    now = clock_ns(CLOCK_MONOTONIC);
+    for (const void *record; sample_ring.tail - began < sample_ring.capacity &&
+                             (record = ring_peek(&sample_ring, &type));) {
+        if (type == RECORD_CODE)
+            codes_add(record);
+        else if (type == RECORD_POST)
+            drain_post(record);
+        else
+            drain_sample(record);
+        ring_release(&sample_ring);
+    }
+    size_t bytes = sample_ring.tail - began;
+    ring_rewind(&sample_ring, USUAL_RING_BYTES);
+    return bytes;
+}

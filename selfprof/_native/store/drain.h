@@ -1,0 +1,10 @@
+/* Turns the ring's records into rows, and gives those to the subscribers. */
+#pragma once
+
+#include "base/records.h"
+
+/* Empty the ring. Returns the number of bytes that it held. */
+size_t drain_ring(void);
+
+/* For a sample that did not come through the ring. */
+void drain_sample(const struct sample_record *);

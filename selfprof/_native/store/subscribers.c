@@ -1,0 +1,232 @@
+#include "store/subscribers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "store/frames.h"
+#include "store/requests.h"
+
+enum {
+    MAX_WAITING_ROWS = 1 << 14 /* for the labels of their requests; older ones go without */
+};
+
+#define IDLE_WRITE_EVERY (900 * MILLISECOND)
+
+static struct subscriber *first;
+
+#define FOR_EACH_SUBSCRIBER(it) for (struct subscriber *it = first; it; it = it->next)
+
+struct subscriber *subscribers_add(const struct sp_needs *needs) {
+    static uint32_t last_number;
+    struct subscriber *added = frames_prepare() ? malloc(sizeof *added) : NULL;
+    if (!added)
+        return NULL;
+    enum sp_value measure = needs->values >> SP_WALL & 1 ? SP_WALL : SP_WEIGHT;
+    struct meters now = meters_read(needs->event);
+    *added = (struct subscriber){
+        .next = first,
+        .number = ++last_number,
+        .needs = *needs,
+        .description.values = needs->values,
+        .meters = now,
+        .window.start_ns = now.time_ns,
+        .totals = totals_make(needs->max_bytes, measure),
+        .earlier = totals_make(needs->max_earlier_bytes, measure),
+        .earlier_window.start_ns = now.time_ns,
+        .stream.file = {.descriptor = -1, .max_bytes = needs->max_bytes},
+    };
+    return first = added;
+}
+
+struct subscriber *subscribers_find(uint32_t number) {
+    FOR_EACH_SUBSCRIBER (it)
+        if (it->number == number)
+            return it;
+    return NULL;
+}
+
+void subscribers_remove(struct subscriber *removed) {
+    struct subscriber **link = &first;
+    while (*link != removed)
+        link = &(*link)->next;
+    *link = removed->next;
+    buffer_free(&removed->description.preamble);
+    buffer_free(&removed->description.labels);
+    buffer_free(&removed->pending);
+    totals_clear(&removed->totals);
+    totals_clear(&removed->earlier);
+    stream_free(&removed->stream);
+    by_request_clear(&removed->by_request);
+    free(removed);
+    if (!first) {
+        requests_clear();
+        rows_clear();
+    }
+}
+
+void subscribers_remove_all(void) {
+    while (first)
+        subscribers_remove(first);
+}
+
+bool subscribers_exist(void) {
+    return first != NULL;
+}
+
+bool subscribers_include_stream(void) {
+    FOR_EACH_SUBSCRIBER (it)
+        if (it->stream.attached)
+            return true;
+    return false;
+}
+
+void subscribers_receive(const struct row *row) {
+    FOR_EACH_SUBSCRIBER (it)
+        if (!it->closed && row_has_any(row, it->needs.values))
+            buffer_put(&it->pending, row, sizeof *row);
+}
+
+/* Rows wait for their requests' labels, so that those of one endpoint add up. */
+static void add_up(struct subscriber *it, size_t may_wait) {
+    struct row *rows = ITEMS(struct row, &it->pending);
+    size_t count = COUNT(struct row, &it->pending), waiting = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (it->needs.form == SP_BY_REQUEST)
+            by_request_add(&it->by_request, &it->totals, &rows[i]);
+        else if (requests_label(&rows[i]) || count - i > may_wait)
+            totals_add(&it->totals, &rows[i]);
+        else
+            rows[waiting++] = rows[i];
+    }
+    it->pending.size = waiting * sizeof *rows;
+    by_request_expire(&it->by_request);
+}
+
+void subscribers_add_up(void) {
+    FOR_EACH_SUBSCRIBER (it) {
+        if (it->needs.form != SP_STREAM)
+            add_up(it, MAX_WAITING_ROWS);
+        else if (!it->stream.attached && COUNT(struct row, &it->pending) > MAX_WAITING_ROWS)
+            buffer_empty(&it->pending); /* its file could not be opened */
+    }
+}
+
+static void extend_window(struct subscriber *it) {
+    if (!it->closed)
+        window_extend(&it->window, &it->meters, it->needs.event, &it->pending);
+}
+
+static void write_window(struct subscriber *it, bool last) {
+    extend_window(it);
+    if (stream_write(&it->stream, &it->description, &it->window, &it->pending, last))
+        it->window = window_after(&it->window);
+}
+
+void subscribers_write(int64_t now, bool even_if_idle) {
+    FOR_EACH_SUBSCRIBER (it) {
+        bool has_news = it->pending.size && !it->stream.failing;
+        if (it->stream.attached &&
+            (has_news || even_if_idle || now - it->meters.time_ns > IDLE_WRITE_EVERY))
+            write_window(it, false);
+    }
+}
+
+bool subscribers_want_names(void) {
+    bool any = false;
+    FOR_EACH_SUBSCRIBER (it)
+        any |= stream_wants_names(&it->stream);
+    return any;
+}
+
+void subscribers_sweep(void) {
+    if (!rows_want_sweep())
+        return;
+    requests_mark();
+    FOR_EACH_SUBSCRIBER (it) {
+        for (size_t i = 0; i < COUNT(struct row, &it->pending); i++)
+            row_mark(&ITEMS(struct row, &it->pending)[i]);
+        totals_mark(&it->totals);
+        totals_mark(&it->earlier);
+        by_request_mark(&it->by_request);
+        label_cap_forget_ids(&it->stream.cap);
+    }
+    if (rows_sweep())
+        return;
+    FOR_EACH_SUBSCRIBER (it) { /* the program makes new code without end */
+        totals_thin(&it->totals);
+        totals_thin(&it->earlier);
+    }
+}
+
+void subscriber_close(struct subscriber *it) {
+    if (it->stream.attached) {
+        write_window(it, true);
+        stream_end(&it->stream);
+    } else {
+        extend_window(it);
+    }
+    it->closed = true;
+}
+
+static struct window joined(const struct window *a, const struct window *b) {
+    return (struct window){a->start_ns, a->duration_ns + b->duration_ns,
+                           a->system_ns + b->system_ns, a->total + b->total};
+}
+
+static void end_interval(struct subscriber *it, const struct sp_buffer *rows) {
+    for (size_t i = 0; i < COUNT(struct row, rows); i++)
+        totals_add(&it->earlier, &ITEMS(struct row, rows)[i]);
+    it->earlier.thinned |= it->totals.thinned;
+    it->earlier_window = joined(&it->earlier_window, &it->window);
+    it->window = window_after(&it->window);
+    totals_clear(&it->totals);
+}
+
+/* Lists balanced rows, and sets their window. Returns a notice, or NULL. */
+static const char *take_totals(struct subscriber *it, enum sp_part part, struct sp_buffer *rows,
+                               struct window *window) {
+    extend_window(it);
+    add_up(it, 0);
+    bool thinned = it->totals.thinned;
+    totals_list(&it->totals, rows);
+    if (part == SP_INTERVAL) {
+        *window = it->window;
+        end_interval(it, rows);
+    } else {
+        *window = joined(&it->earlier_window, &it->window);
+        totals_list(&it->earlier, rows);
+        thinned |= it->earlier.thinned;
+    }
+    if (window->total)
+        balance(rows, window->total - rows_weight(rows), 0);
+    return thinned ? THINNED_NOTICE : NULL;
+}
+
+void subscriber_take(struct subscriber *it, enum sp_part part, uint64_t request,
+                     struct sp_buffer *out) {
+    struct sp_buffer rows = {0};
+    struct segment segment = {0};
+    struct window window = {0};
+    const char *notice;
+    if (it->needs.form == SP_BY_REQUEST) {
+        add_up(it, 0);
+        notice = by_request_take(&it->by_request, request, &rows);
+    } else {
+        notice = take_totals(it, part, &rows, &window);
+    }
+    if (notice)
+        entry_put(&segment.entries, TAG_NOTICE, NULL, 0, &(struct bytes){notice, strlen(notice)},
+                  1);
+    segment_put_window(&segment, &it->description, &window, &rows);
+    *out = segment.output;
+    segment.output = (struct sp_buffer){0};
+    segment_free(&segment);
+    buffer_free(&rows);
+}
+
+void subscribers_after_fork(void) {
+    FOR_EACH_SUBSCRIBER (it) {
+        spool_file_close(&it->stream.file);
+        it->stream.attached = false;
+    }
+}
