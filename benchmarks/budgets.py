@@ -1,6 +1,7 @@
 """What selfprof costs when idle, at its start and end, over a long run, and as programs grow.
 
-Each measurement runs in a fresh process. Name some to run only those.
+Each measurement runs in a fresh process. Name some to run only those. The long runs take five
+minutes each, or as many as MINUTES says.
 """
 
 import compileall
@@ -22,10 +23,10 @@ sys.path.append(str(Path(__file__).with_name("peers")))
 STARTING = """
 import ctypes, os, sys, time
 for name in os.listdir("."):
-    ctypes.CDLL("./" + name)
+    name.endswith(".so") and ctypes.CDLL("./" + name)
 began = time.perf_counter()
 import selfprof
-selfprof.start()
+selfprof.start(*sys.argv[1:])
 print(time.perf_counter() - began)
 os._exit(sys.stdout.flush() or 0)
 """
@@ -39,13 +40,13 @@ def speed():
 
 
 def starting():
-    def measure(name, first=""):
-        command = [sys.executable, "-c", first + STARTING]
+    def measure(name, *output):
+        command = [sys.executable, "-c", STARTING, *output]
         runs = [float(subprocess.check_output(command)) * 1000 for _ in range(41)]
         print(f"{name}: median {statistics.median(runs):.1f} ms, best {min(runs):.1f} ms")
 
     measure("import and start()")
-    measure("after threading", "import threading")
+    measure("with a spool", "out.spool")
     compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", "0.so"]
     subprocess.run(compiler, input=b"void f(void) {}", check=True)
     library = Path("0.so").read_bytes()
@@ -74,7 +75,7 @@ def idle_threads():
     print(f"500 idle threads in wall mode: {_idle_share(500, mode='wall'):.2%} of a core")
 
 
-def _server():
+def django_shop():
     """Returns a function that serves requests for some seconds."""
     import shop
     from trial import PATHS
@@ -100,7 +101,7 @@ def _resident_mb():
 def stopping():
     import selfprof
 
-    serve = _server()
+    serve = django_shop()
     selfprof.start("out.pb.gz")
     serve(60)
     began = time.perf_counter()
@@ -108,28 +109,63 @@ def stopping():
     print(f"stop() after 60 s of Django: {(time.perf_counter() - began) * 1000:.0f} ms")
 
 
-def long_run():
-    serve = _server()
+def _algebra():
+    """SymPy's stacks are deep, and hardly any comes twice."""
+    import sympy
+
+    x, y = sympy.symbols("x y")
+
+    def solve(seconds):
+        end = time.monotonic() + seconds
+        for power in cycle(range(1, 5)):
+            sympy.core.cache.clear_cache()
+            sympy.integrate(x**power * sympy.sin(x), x)
+            sympy.simplify(sympy.expand((x + y) ** power / (x**2 - y**2)))
+            if time.monotonic() > end:
+                return
+
+    solve(3)
+    return solve
+
+
+def _long_run(name, work, output):
     before = _resident_mb()
     import selfprof
 
-    selfprof.start("out/")
-    serve(8)  # so that each minute takes in one whole export
-    for minute in range(1, 6):
-        began, handler_ns = time.process_time() - time.thread_time(), selfprof.stats()["handler_ns"]
-        serve(60.5)
-        handler = (selfprof.stats()["handler_ns"] - handler_ns) / 60.5e9
-        beside = (time.process_time() - time.thread_time() - began) / 60.5
-        more = _resident_mb() - before
-        print(f"Django, minute {minute}: +{more:.1f} MB, threads {beside:.2%}", end=", ")
-        print(f"handler {handler:.2%}")
+    selfprof.start(output)
+    work(3)  # so that each minute takes in one whole export
+    for minute in range(int(os.environ.get("MINUTES", 5))):
+        handler_ns, began = selfprof.stats()["handler_ns"], time.monotonic()
+        beside = time.process_time() - time.thread_time()
+        work(60)
+        elapsed = time.monotonic() - began
+        beside = (time.process_time() - time.thread_time() - beside) / elapsed
+        handler = (selfprof.stats()["handler_ns"] - handler_ns) / 1e9 / elapsed
+        print(f"{name}, {output}, minute {minute + 1}: +{_resident_mb() - before:.1f} MB", end=", ")
+        print(f"threads {beside:.2%}, handler {handler:.2%}", flush=True)
+
+
+def django():
+    _long_run("Django", django_shop(), "out/")
+
+
+def django_spool():
+    _long_run("Django", django_shop(), "out.spool")
+
+
+def sympy():
+    _long_run("SymPy", _algebra(), "out/")
+
+
+def sympy_spool():
+    _long_run("SymPy", _algebra(), "out.spool")
 
 
 def gil():
     """The CPU time that our threads get while the program waits to have the GIL back."""
     import selfprof
 
-    serve = _server()
+    serve = django_shop()
     selfprof.start("out/", hz=1000, interval=6)  # as many samples as in a minute at 100 Hz
     serve(4.8)
     tasks = Path("/proc/self/task").iterdir()
@@ -186,7 +222,8 @@ def growth():
         print(f"{size} and {10 * size} {name}: {costs[0]:.0f} and {costs[1]:.0f} µs a sample")
 
 
-MEASUREMENTS = [speed, starting, idle, idle_threads, gil, growth, stopping, long_run]
+MEASUREMENTS = [speed, starting, idle, idle_threads, gil, growth, stopping]
+MEASUREMENTS += [django, django_spool, sympy, sympy_spool]
 
 
 def main():

@@ -99,6 +99,7 @@ def names(sample):
 
 
 def seconds_in(profile, name):
+    """Judge by this, and not by `cpu_ns`: balancing makes that right even without a sample."""
     return sum(sample.cpu_ns for sample in profile.samples() if name in names(sample)) / 1e9
 
 

@@ -51,7 +51,7 @@ static const char *prepare_once(void) {
 
 const char *sp_prepare(void) {
     if (fork_was_unclean())
-        broken = "this process was forked while the dynamic loader was stuck";
+        broken = "this process was forked while the dynamic loader or the disk was stuck";
     if (broken)
         return broken;
     if (!memory_init())

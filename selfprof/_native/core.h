@@ -75,6 +75,7 @@ struct sp_counters {
     uint64_t total_weight; /* by the process's own count; the next three are parts of it */
     uint64_t sampled_weight, own_weight, lost_weight;
     uint64_t lost_ring_full, lost_backlog_full, lost_no_scratch, lost_small_stack;
+    uint64_t lost_posts;
     uint64_t backed_off;
     uint64_t partial_python_stacks, truncated_stacks;
     uint64_t unwind_stops[7]; /* by enum unwind_stop */

@@ -252,6 +252,8 @@ def _troubles(plan: Plan) -> list[str]:
         found["taken"] = f"sampling has stopped: {plan.wish.signal} was taken over"
     if _counters.threads_unarmed:
         found["unarmed"] = "some threads are not sampled: the system refused them a timer"
+    if _counters.lost_posts:
+        found["posts"] = "the ring was full: some labels, names of threads or waits may be missing"
     for topic, notice in found.items():
         warn_once(topic, notice)
     return list(found.values())

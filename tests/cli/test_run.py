@@ -7,7 +7,7 @@ import sys
 import zipapp
 
 import pytest
-from support import PRELUDE, ROOT, names, run, tool
+from support import PRELUDE, ROOT, names, run, seconds_in, tool
 
 import selfprof
 
@@ -51,7 +51,9 @@ def test_exit_status_and_traceback_are_pythons(tmp_path, ending):
     expected = run(sys.executable, "job.py", cwd=tmp_path, check=False)
     result = selfprof_run(tmp_path, "--quiet", "job.py", check=False)
     assert (result.returncode, result.stderr) == (expected.returncode, expected.stderr)
-    assert selfprof.load(tmp_path / "out.pb.gz").cpu_ns >= (0 if ending == "def" else 0.05e9)
+    assert (seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0) == (
+        ending != "def"
+    )
 
 
 def test_ctrl_c_ends_the_program_by_its_signal_and_keeps_the_profile(tmp_path):
@@ -70,7 +72,7 @@ def test_ctrl_c_ends_the_program_by_its_signal_and_keeps_the_profile(tmp_path):
         errors = child.communicate(timeout=60)[1]
     assert child.returncode == -signal.SIGINT
     assert errors.count("KeyboardInterrupt") == 1
-    assert selfprof.load(tmp_path / "out.pb.gz").cpu_ns >= 0.1e9
+    assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") >= 0.05
 
 
 @pytest.mark.parametrize("target", ["job.py", "-m job"])

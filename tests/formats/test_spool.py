@@ -1,12 +1,14 @@
 """Reading a spool: whole, in slices, as a stream and while it grows."""
 
 import gc
+import json
 import threading
 import tracemalloc
 from itertools import islice
 from pathlib import Path
 
 import pytest
+from compatibility import surface
 from formats import made, writing
 from formats.made import MS, PERIOD, SECOND, START, counts, flat, run_of, spool_file, spooled
 
@@ -23,6 +25,16 @@ def test_the_committed_spool_of_version_1_is_still_read():
     found = list(reader.read(FIXTURE, expect_end=True))
     assert flat(found) == flat(made.everything())
     assert [it.window for it in found] == [it.window for it in made.everything()]
+
+
+def test_the_committed_spool_of_version_2_is_still_read():
+    """The core wrote it in wall mode, during one request."""
+    profile = load(FIXTURE.with_name("version2.spool"), dwarf=False)
+    assert surface.samples_of(FIXTURE.with_name("version2.spool")) == json.loads(
+        FIXTURE.with_name("version2.json").read_text()
+    )
+    assert {it.labels["endpoint"] for it in profile.filter(focus="view").samples()} == {"GET /a"}
+    assert profile.filter(labels={"user_state": "CA"}).wall_ns > 0.3e9
 
 
 def test_a_spool_is_named_without_the_files_it_was_recorded_with():

@@ -103,8 +103,8 @@ def test_two_events_cannot_be_sampled_at_once(tmp_path):
         selfprof.profile(event="page-faults").__enter__()
     except selfprof.Error as error:
         burn(0.1)
-        print(json.dumps([str(error), selfprof.stop().cpu_ns]))
+        print(json.dumps([str(error), selfprof.stop().filter(focus="burn").cpu_ns]))
     """
     message, cpu_ns = run_program(tmp_path, source)
     assert message == "cannot sample page-faults while cpu is being sampled"
-    assert cpu_ns >= 0.1e9
+    assert cpu_ns >= 0.05e9

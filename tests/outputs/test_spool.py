@@ -1,6 +1,7 @@
 """A running program's spool."""
 
 import json
+import platform
 import shutil
 import sys
 import time
@@ -149,3 +150,65 @@ def test_a_request_that_is_killed_under_way_has_its_endpoint(tmp_path):
     run_program(tmp_path, source)
     samples = selfprof.load(tmp_path / "out.spool", dwarf=False).filter(focus="burn").samples()
     assert {it.labels.get("endpoint") for it in samples} == {"GET /fatal"}
+
+
+@pytest.mark.parametrize(
+    "meddling", ["os.unlink(PATH)", "os.truncate(PATH, 0)", "os.truncate(PATH, 3001)"]
+)
+def test_a_spool_that_someone_removes_or_cuts_goes_on_and_stays_readable(tmp_path, meddling):
+    source = f"""
+    PATH = "out.spool"
+    selfprof.start(PATH, hz=2000, native=False, max_bytes="12K")
+    for phase in range(90):
+        with selfprof.labels(phase=phase, filler="x" * 190):
+            burn(0.005)
+        selfprof.stats()
+        if phase == 15:
+            {meddling}
+        elif phase > 15:
+            assert selfprof.load(PATH, dwarf=False, labels={{"phase": phase}}).cpu_ns
+    """
+    run_program(tmp_path, source)
+
+
+def test_a_spool_does_not_take_the_place_of_a_closed_standard_stream(tmp_path):
+    source = """
+    os.close(2)
+    with selfprof.profile("out.spool"):
+        burn(0.1)
+        print(json.dumps(os.path.exists("/proc/self/fd/2")))
+    """
+    assert run_program(tmp_path, source) is False
+
+
+def test_a_program_that_forks_all_the_time_is_spooled_too(tmp_path):
+    source = """
+    selfprof.start("out.spool", hz=1000)
+    size, end = os.path.getsize("out.spool"), time.monotonic() + 30
+    while os.path.getsize("out.spool") == size:
+        assert time.monotonic() < end
+        burn(0.001)
+        os.waitpid(os.fork() or os._exit(0), 0)
+    """
+    run_program(tmp_path, source)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
+@pytest.mark.parametrize("killed", [False, True])
+def test_generated_code_gets_its_name_from_the_perf_map(tmp_path, killed):
+    source = f"""
+    import ctypes, mmap
+    KILLED = {killed}
+    code = mmap.mmap(-1, 4096, prot=7)
+    code.write(bytes.fromhex("b900000001 ffc9 75fc c3"))  # counts down
+    address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+    with open(path := f"/tmp/perf-{{os.getpid()}}.map", "w") as file:
+        file.write(f"{{address:x}} a counting\\n")
+    selfprof.start("out.spool")
+    while time.thread_time() < 0.5 or KILLED and b"counting" not in open("out.spool", "rb").read():
+        ctypes.CFUNCTYPE(None)(address)()
+    KILLED or selfprof.stop()
+    os.unlink(path), os._exit(0)
+    """
+    run_program(tmp_path, source)
+    assert seconds_in(selfprof.load(tmp_path / "out.spool", dwarf=False), "counting") > 0.1

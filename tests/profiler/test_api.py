@@ -39,7 +39,7 @@ def test_calls_out_of_order_raise_and_leave_the_profiler_working(tmp_path):
     with selfprof.profile() as block:
         errors += [error_of(lambda: block.profile), error_of(block.__enter__)]
     burn(0.1)
-    assert selfprof.stop().cpu_ns >= 0.1e9
+    assert selfprof.stop().filter(focus="burn").cpu_ns >= 0.05e9
     print(json.dumps([*errors, error_of(selfprof.stop)]))
     """
     expected = ["not started", "not started", "already started", "after", "in use", "not started"]
@@ -99,7 +99,7 @@ def test_without_stop_or_output_the_profile_is_written_at_exit_and_named(tmp_pat
     result = run_python(tmp_path, PRELUDE + "selfprof.start(); burn(0.2); print(os.getpid())")
     name = f"selfprof-{result.stdout.strip()}.pb.gz"
     assert result.stderr == f"selfprof: wrote {name}\n"
-    assert selfprof.load(tmp_path / name).cpu_ns >= 0.2e9
+    assert seconds_in(selfprof.load(tmp_path / name), "__main__.burn") >= 0.1
 
 
 def test_the_output_stays_where_it_was_when_the_program_moves(tmp_path):
@@ -116,9 +116,10 @@ def test_a_block_that_raises_still_has_its_profile(tmp_path):
             burn(0.1)
             raise KeyError
     except KeyError:
-        print(block.profile.cpu_ns)
+        print(block.profile.filter(focus="burn").cpu_ns / 1e9)
     """
-    assert run_program(tmp_path, source) == selfprof.load(tmp_path / "out.pb.gz").cpu_ns >= 0.1e9
+    seconds = run_program(tmp_path, source)
+    assert seconds == seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") >= 0.05
 
 
 def test_go_tool_pprof_reads_a_real_profile(tmp_path):

@@ -57,6 +57,7 @@ def test_each_kind_of_work_gets_its_cpu_time_without_privileges(tmp_path, hz, cl
             abs(seconds_in(profile, f"__main__.{phase}") - truth) <= chance_error(truth, rate) / 2
         )
     assert profile.cpu_ns / 1e9 == pytest.approx(found["total"], rel=0.02)
+    assert seconds_in(profile, "[unsampled]") <= chance_error(found["total"], 100) / 4
     if used == "perf":
         count = sum(it.count for it in profile.samples() if "__main__.python" in names(it))
         expected = found["truth"]["python"] * hz
@@ -125,3 +126,25 @@ def test_every_sample_names_its_process(tmp_path):
     pid = run_program(tmp_path, "selfprof.start('out.pb.gz'); burn(0.1); print(os.getpid())")
     assert pid != os.getpid()
     assert {it.labels["pid"] for it in selfprof.load(tmp_path / "out.pb.gz").samples()} == {pid}
+
+
+def test_stats_says_how_much_was_missed_or_scaled_away(tmp_path):
+    source = """
+    import signal
+    def books():
+        profile, stats = selfprof.stop(), selfprof.stats()
+        missed = profile.filter(focus="unsampled").cpu_ns
+        return [stats["samples"], stats["unsampled_ns"], stats["scaled_down_ns"], missed]
+    selfprof.start(hz=2)
+    while not selfprof.stats()["samples"]:  # the first comes at random, and weighs half a second
+        burn(0.005)
+    early = books()
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPROF])
+    selfprof.start()
+    burn(0.3)
+    print(json.dumps([early, books()]))
+    """
+    early, blocked = run_program(tmp_path, source)
+    assert blocked[0] == blocked[2] == 0 and min(blocked[1], blocked[3]) >= 0.3e9
+    assert early[0] == 1 and bool(early[1]) != bool(early[2])
+    assert early[2] > 0 or early[1] < 0.05e9

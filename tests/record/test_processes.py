@@ -105,7 +105,7 @@ def test_exit_with_busy_daemon_threads_is_clean_and_keeps_the_profile(tmp_path, 
     """
     result = run_python(tmp_path, PRELUDE + source.replace("\n    ", "\n"), mode, check=False)
     assert (result.returncode, result.stderr) == (7, "")
-    assert selfprof.load(tmp_path / "out.pb.gz").cpu_ns >= 0.02e9
+    assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") >= 0.005
 
 
 def test_an_unhandled_interrupt_still_ends_the_process_by_its_signal(tmp_path):

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import names, run_program
+from support import names, run_program, seconds_in
 
 import selfprof
 
@@ -101,3 +101,18 @@ def test_a_choice_of_tasks_stands_for_thousands(tmp_path):
     common, rare = waited(profile, "common"), waited(profile, "rare")
     assert common + rare == pytest.approx(4000 * profile.duration_ns / 1e9, rel=0.05)
     assert rare / (common + rare) == pytest.approx(0.25, abs=4 * (0.25 * 0.75 / 256) ** 0.5)
+
+
+@pytest.mark.parametrize("output", ["out.pb.gz", "out.spool"])
+def test_a_users_label_with_a_key_of_wall_mode_is_kept_under_another(tmp_path, output):
+    source = """
+    with selfprof.profile(sys.argv[1], mode="wall"), selfprof.profile("cpu.pb.gz"):
+        with selfprof.labels(state="CA"):
+            burn(0.2), time.sleep(0.2)
+    """
+    run_program(tmp_path, source, output)
+    wall, cpu = (selfprof.load(tmp_path / it, dwarf=False) for it in (output, "cpu.pb.gz"))
+    states = {it.labels["state"] for it in wall.filter(labels={"user_state": "CA"}).samples()}
+    assert states - {"runnable"} == {"running", "blocked"}
+    assert wall.notices == ("wall mode has a label state of its own, so yours is named user_state",)
+    assert seconds_in(cpu.filter(labels={"state": "CA"}), "__main__.burn") > 0.1 and not cpu.notices

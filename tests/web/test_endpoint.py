@@ -208,7 +208,7 @@ def test_the_history_stays_under_its_cap_says_so_and_survives_removal(tmp_path):
     largest, notices, status = serve_program(
         tmp_path,
         """
-        import contextlib, shutil
+        import contextlib
         def file_sizes():
             for it in os.scandir(DIRECTORY):
                 with contextlib.suppress(FileNotFoundError):
@@ -222,7 +222,7 @@ def test_the_history_stays_under_its_cap_says_so_and_survives_removal(tmp_path):
             newest = max(file_sizes())
             get(server)
             notices = selfprof.load("got.pb.gz").notices
-            shutil.rmtree(DIRECTORY)
+            os.rename(DIRECTORY, "gone")
             burn(0.1)
             print(json.dumps([max(sizes) - newest, notices, get(server)[0]]))
         """,

@@ -27,12 +27,15 @@ static PyObject *post(PyObject *self, PyObject *const *arguments, Py_ssize_t arg
     if (PyErr_Occurred())
         return NULL;
     size_t size = sizeof header + header.size;
-    bool fits = __atomic_load_n(&is_allowed, __ATOMIC_ACQUIRE) && size <= MAX_POST_BYTES;
-    struct post_record *record = fits ? ring_reserve(&sample_ring, size) : NULL;
+    if (!__atomic_load_n(&is_allowed, __ATOMIC_ACQUIRE))
+        Py_RETURN_NONE;
+    struct post_record *record = size <= MAX_POST_BYTES ? ring_reserve(&sample_ring, size) : NULL;
     if (record) {
         *record = header;
         memcpy(record + 1, PyBytes_AsString(arguments[2]), header.size);
         ring_commit(record, size, RECORD_POST);
+    } else {
+        count(&counters.lost_posts, 1);
     }
     Py_RETURN_NONE;
 }

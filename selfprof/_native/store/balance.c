@@ -54,13 +54,6 @@ struct window window_after(const struct window *window) {
     return (struct window){.start_ns = window->start_ns + window->duration_ns};
 }
 
-int64_t rows_weight(const struct sp_buffer *rows) {
-    int64_t weight = 0;
-    for (size_t i = 0; i < COUNT(struct row, rows); i++)
-        weight += ITEMS(struct row, rows)[i].values[SP_WEIGHT];
-    return weight;
-}
-
 /* The time of our own threads is measured, and so is never scaled. */
 static int64_t estimated_weight(const struct row *row) {
     return row_is_marker(row, MARKER_SELFPROF) ? 0 : row->values[SP_WEIGHT];
@@ -93,7 +86,7 @@ void balance_running(struct running_balance *running, struct sp_buffer *rows,
                      const struct window *window, bool last) {
     if (config.event != SP_CPU && config.event != SP_PAGE_FAULTS)
         return;
-    int64_t weight = rows_weight(rows), deviations = 0;
+    int64_t weight = rows_sum(rows, SP_WEIGHT), deviations = 0;
     running->gap += window->total - weight;
     running->rows += COUNT(struct row, rows);
     while (deviations < MAX_DEVIATIONS && (size_t)(deviations * deviations) < running->rows)

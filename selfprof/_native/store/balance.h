@@ -27,8 +27,6 @@ void window_extend(struct window *, struct meters *last, enum sp_event, struct s
 /* The window that begins where this one ends. */
 struct window window_after(const struct window *);
 
-int64_t rows_weight(const struct sp_buffer *rows);
-
 /* Adds `gap` as [unsampled] or, if it is negative, scales the rows down. A signal stands for a
  * whole period, so samples can exceed the truth by chance. */
 void balance(struct sp_buffer *rows, int64_t gap, int64_t time_ns);

@@ -19,7 +19,7 @@ enum tag {
     TAG_REQUEST_LABELS = 'A',
     TAG_STACKS = 'Z',
     TAG_FORGET = 'F',
-    TAG_NOTICE = 'O',
+    TAG_LASTING_NOTICE = 'B',
     TAG_DROPPED = 'D',
     TAG_WINDOW = 'X',
     TAG_END = 'E',

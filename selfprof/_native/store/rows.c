@@ -23,20 +23,37 @@ bool row_has_any(const struct row *row, uint32_t values) {
     return false;
 }
 
+static struct sp_buffer set;
+
+static void put_marker(struct sp_buffer *rows, enum marker marker, struct row row) {
+    row.stack = table_intern(&stack_table, &(uint32_t){frames_marker(marker)}, sizeof(uint32_t));
+    row.labels = label_sets_intern(&set);
+    if (row.stack && row.labels)
+        buffer_put(rows, &row, sizeof row);
+}
+
 void rows_put_marker(struct sp_buffer *rows, enum marker marker, int64_t weight, int64_t time_ns) {
-    static struct sp_buffer set;
     if (weight <= 0)
         return;
     if (marker == MARKER_SELFPROF)
         label_put(&set, TAG_TEXT_LABEL, LITERAL("thread"), LITERAL("selfprof"));
-    struct row row = {
-        .stack = table_intern(&stack_table, &(uint32_t){frames_marker(marker)}, sizeof(uint32_t)),
-        .labels = label_sets_intern(&set),
-        .time_ns = time_ns,
-        .values = {[SP_WEIGHT] = weight, [SP_WALL] = weight},
-    };
-    if (row.stack && row.labels)
-        buffer_put(rows, &row, sizeof row);
+    put_marker(
+        rows, marker,
+        (struct row){.time_ns = time_ns, .values = {[SP_WEIGHT] = weight, [SP_WALL] = weight}});
+}
+
+void rows_put_lost_wait(struct sp_buffer *rows, int64_t wall_ns, int64_t time_ns) {
+    if (wall_ns <= 0)
+        return;
+    label_put(&set, TAG_WAIT_LABEL, LITERAL("state"), LITERAL("blocked"));
+    put_marker(rows, MARKER_LOST, (struct row){.time_ns = time_ns, .values[SP_WALL] = wall_ns});
+}
+
+int64_t rows_sum(const struct sp_buffer *rows, enum sp_value value) {
+    int64_t sum = 0;
+    for (size_t i = 0; i < COUNT(struct row, rows); i++)
+        sum += ITEMS(struct row, rows)[i].values[value];
+    return sum;
 }
 
 bool row_is_marker(const struct row *row, enum marker marker) {
@@ -57,6 +74,10 @@ bool rows_want_sweep(void) {
     size_t bytes = stack_table.bytes + label_table.bytes;
     return bytes > used_stack_bytes + used_stack_bytes / 8 + SPARE_STACK_BYTES ||
            frames_want_sweep();
+}
+
+void rows_hasten_sweep(void) {
+    used_stack_bytes = 0;
 }
 
 bool rows_sweep(void) {

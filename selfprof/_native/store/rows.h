@@ -25,12 +25,20 @@ bool row_has_any(const struct row *, uint32_t values);
 /* Appends a row that is one marker, and stands for CPU time or events of no known sample. */
 void rows_put_marker(struct sp_buffer *rows, enum marker, int64_t weight, int64_t time_ns);
 
+/* The same for time off the CPU that could not be kept. */
+void rows_put_lost_wait(struct sp_buffer *rows, int64_t wall_ns, int64_t time_ns);
+
+int64_t rows_sum(const struct sp_buffer *rows, enum sp_value);
+
 bool row_is_marker(const struct row *, enum marker);
 
 void row_mark(const struct row *);
 
 /* Whether enough has been interned since the last sweep to make another worth its time. */
 bool rows_want_sweep(void);
+
+/* Many rows have just been dropped. */
+void rows_hasten_sweep(void);
 
 /* Returns false if the frames that are still in use take too much room. */
 bool rows_sweep(void);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,10 +20,17 @@ enum {
 
 static void adopt(struct spool_file *file, int descriptor) {
     struct stat status = {0};
+    int higher =
+        descriptor <= STDERR_FILENO ? fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
+    if (higher >= 0) { /* the host has closed a standard stream, and may yet print to it */
+        close(descriptor);
+        descriptor = higher;
+    }
     fstat(descriptor, &status);
     file->descriptor = descriptor;
     file->device = status.st_dev;
     file->inode = status.st_ino;
+    file->size = (size_t)status.st_size;
 }
 
 /* A daemon may have closed the descriptor, and the number may be one of its own files by now. */
@@ -83,7 +91,9 @@ static bool copy_range(int from, size_t start, size_t end, int to) {
 
 static bool replace_by_tail(struct spool_file *file, size_t start, const struct stat *status) {
     int flags = O_RDWR | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC;
-    int spare = file->path && file->spare_path ? open(file->spare_path, flags, 0600) : -1;
+    struct stat named; /* another process may have set our file aside, and taken its name */
+    bool has_name = file->path && stat(file->path, &named) == 0 && named.st_ino == file->inode;
+    int spare = has_name && file->spare_path ? open(file->spare_path, flags, 0600) : -1;
     if (spare < 0)
         return false;
     if (fchmod(spare, status->st_mode & 0777) != 0 || mark_as_trimmed(spare) != 0 ||
@@ -119,7 +129,7 @@ static bool trim(struct spool_file *file, size_t room, const struct stat *status
 
 static int make_room(struct spool_file *file, size_t needed, bool begins_segment,
                      struct stat *status) {
-    if (!file->max_bytes || !S_ISREG(status->st_mode))
+    if (!file->max_bytes)
         return 0;
     /* There is always room left for the mark of the end. */
     size_t usable = file->max_bytes - (needed > MARK_BYTES ? MARK_BYTES : 0);
@@ -129,7 +139,10 @@ static int make_room(struct spool_file *file, size_t needed, bool begins_segment
         return EFBIG;
     size_t room = usable - MARK_BYTES - needed, most = usable / 4 * 3;
     bool kept = trim(file, room < most ? room : most, status);
-    return !is_ours(file, status) ? EBADF : kept || begins_segment ? 0 : EFBIG;
+    if (!is_ours(file, status))
+        return EBADF;
+    file->size = (size_t)status->st_size;
+    return kept || begins_segment ? 0 : EFBIG;
 }
 
 static void note_segment(struct spool_file *file, size_t start) {
@@ -139,29 +152,59 @@ static void note_segment(struct spool_file *file, size_t start) {
     file->segment_bytes = 0;
 }
 
+static int reopen(struct spool_file *file, struct stat *status) {
+    spool_file_close(file);
+    if (!file->path)
+        return EBADF;
+    int flags = (file->max_bytes ? O_RDWR : O_WRONLY) | O_APPEND | O_CREAT | O_NONBLOCK | O_CLOEXEC;
+    int descriptor = open(file->path, flags, 0666);
+    if (descriptor < 0)
+        return errno;
+    size_t size = file->size;
+    adopt(file, descriptor);
+    file->size = size;
+    return is_ours(file, status) ? 0 : EBADF;
+}
+
+/* Someone has cut or replaced the file. It goes on from the end of a segment that is whole. */
+static int go_back(struct spool_file *file, struct stat *status) {
+    size_t end = 0;
+    while (file->start_count && (end = file->starts[--file->start_count]) > (size_t)status->st_size)
+        end = 0;
+    file->size = end;
+    return ftruncate(file->descriptor, status->st_size = (off_t)end) == 0 ? 0 : errno;
+}
+
+/* A device or a pipe. Nothing can follow half a record there, and SIGPIPE must not reach the host.
+ */
+static int append_for_good(struct spool_file *file, struct bytes bytes) {
+    sigset_t broken_pipe, previous;
+    sigemptyset(&broken_pipe);
+    sigaddset(&broken_pipe, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &broken_pipe, &previous);
+    int error = file->lasting_error ? file->lasting_error : write_all(file->descriptor, bytes);
+    if (error == EPIPE && !file->lasting_error)
+        sigtimedwait(&broken_pipe, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    return file->lasting_error = error;
+}
+
 int spool_file_append(struct spool_file *file, struct bytes bytes, bool begins_segment) {
     struct stat status;
-    if (!is_ours(file, &status)) {
-        int flags = (file->max_bytes ? O_RDWR : O_WRONLY) | O_APPEND | O_CREAT | O_NONBLOCK;
-        file->descriptor = file->path ? open(file->path, flags | O_CLOEXEC, 0666) : -1;
-        if (file->descriptor < 0)
-            return file->path ? errno : EBADF;
-        adopt(file, file->descriptor);
-        if (!is_ours(file, &status))
-            return EBADF;
-    }
-    if (status.st_size == 0 && S_ISREG(status.st_mode) && !begins_segment)
-        return ESTALE; /* someone has emptied it */
-    int error = make_room(file, bytes.size, begins_segment, &status);
-    if (error)
+    bool is_open = is_ours(file, &status) && !(file->path && status.st_nlink == 0);
+    int error = is_open ? 0 : reopen(file, &status);
+    if (!error && !S_ISREG(status.st_mode))
+        return append_for_good(file, bytes);
+    if (!error && (size_t)status.st_size < file->size && !(error = go_back(file, &status)))
+        error = begins_segment ? 0 : ESTALE;
+    if (error || (error = make_room(file, bytes.size, begins_segment, &status)))
         return error;
-    if ((error = write_all(file->descriptor, bytes))) {
-        if (ftruncate(file->descriptor, status.st_size) != 0 && S_ISREG(status.st_mode))
-            return errno;
-        return error;
-    }
+    file->size = (size_t)status.st_size;
+    if ((error = write_all(file->descriptor, bytes)))
+        return ftruncate(file->descriptor, status.st_size) == 0 ? error : errno;
     if (begins_segment)
-        note_segment(file, (size_t)status.st_size);
+        note_segment(file, file->size);
+    file->size += bytes.size;
     file->segment_bytes += bytes.size;
     return 0;
 }

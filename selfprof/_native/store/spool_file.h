@@ -18,6 +18,8 @@ struct spool_file {
     ino_t inode;
     char *path, *spare_path;
     size_t max_bytes; /* or 0 */
+    size_t size;      /* as we left it */
+    int lasting_error;
 
     size_t starts[MAX_SEGMENT_STARTS], start_count; /* of its latest segments */
     size_t segment_bytes;                           /* of the last one */

@@ -1,4 +1,6 @@
 /* The calls by which Python uses the store. */
+#include <unistd.h>
+
 #include "modules/modules.h"
 #include "sampling/wall.h"
 #include "store/drain.h"
@@ -45,6 +47,8 @@ void sp_attach(uint32_t subscriber, int descriptor, const char *path, const char
         segment_end(&it->stream.segment);
         it->stream.attached = true;
         subscribers_write(0, true);
+    } else {
+        close(descriptor);
     }
     pthread_mutex_unlock(&work_lock);
 }
@@ -55,6 +59,8 @@ void sp_flush(bool settle) {
         meters_count();
     subscribers_add_up();
     subscribers_write(0, true);
+    if (!config.period) /* the watcher makes no rounds */
+        requests_expire(clock_ns(CLOCK_MONOTONIC));
     subscribers_sweep();
     pthread_mutex_unlock(&work_lock);
 }

@@ -29,15 +29,26 @@ static void label(struct stream *stream, struct row *row) {
     row->labels = promising ? promising : row->labels;
 }
 
+static uint64_t promise_at(const struct stream *stream, uint32_t id) {
+    return *(const uint64_t *)table_key(&stream->promises, id).data;
+}
+
 static void keep_promises(struct stream *stream) {
     FOR_EACH_ID (id, &stream->promises) {
-        uint64_t number = *(const uint64_t *)table_key(&stream->promises, id).data;
+        uint64_t number = promise_at(stream, id);
         const struct request *request = requests_find(number);
         if (request && !request->labels)
             continue;
         struct bytes labels = request ? table_key(&label_table, request->labels) : LITERAL("");
         entry_put(&stream->segment.entries, TAG_REQUEST_LABELS, &number, sizeof number, &labels, 1);
-        table_remove(&stream->promises, id);
+    }
+}
+
+static void forget_kept_promises(struct stream *stream) {
+    FOR_EACH_ID (id, &stream->promises) {
+        const struct request *request = requests_find(promise_at(stream, id));
+        if (!request || request->labels)
+            table_remove(&stream->promises, id);
     }
 }
 
@@ -72,6 +83,7 @@ static bool note_outcome(struct stream *stream, int error) {
 
 static int put_window(struct stream *stream, const struct description *description,
                       const struct window *window, const struct sp_buffer *rows) {
+    keep_promises(stream);
     bool begins = segment_put_window(&stream->segment, description, window, rows);
     int error = append(stream, begins);
     /* The start of the segment may have been dropped from the file, so try a new one. */
@@ -87,18 +99,20 @@ bool stream_write(struct stream *stream, const struct description *description,
     if (spool_file_wants_segment(&stream->file))
         segment_end(&stream->segment);
     struct running_balance before = stream->balance;
-    int64_t weight = rows_weight(rows);
+    int64_t weight = rows_sum(rows, SP_WEIGHT), waits_ns = rows_sum(rows, SP_WALL) - weight;
     balance_running(&stream->balance, rows, window, last);
     for (size_t i = 0; i < COUNT(struct row, rows); i++)
         label(stream, &ITEMS(struct row, rows)[i]);
-    keep_promises(stream);
     if (rows->size)
         qsort(rows->data, COUNT(struct row, rows), sizeof(struct row), by_time);
     bool written = note_outcome(stream, put_window(stream, description, window, rows));
     buffer_empty(rows);
-    if (!written) {
+    if (written) {
+        forget_kept_promises(stream);
+    } else {
         stream->balance = before;
         rows_put_marker(rows, MARKER_LOST, weight, window_after(window).start_ns);
+        rows_put_lost_wait(rows, waits_ns, window_after(window).start_ns);
     }
     return written;
 }

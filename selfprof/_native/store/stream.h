@@ -16,7 +16,7 @@ struct stream {
     bool attached, failing;
 };
 
-/* Writes the rows and empties the buffer. If that fails it returns false, and leaves one row of
+/* Writes the rows and empties the buffer. If that fails it returns false, and leaves rows of
  * [lost] in their place. */
 bool stream_write(struct stream *, const struct description *, const struct window *,
                   struct sp_buffer *rows, bool last);

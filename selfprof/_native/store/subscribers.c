@@ -180,6 +180,7 @@ static void end_interval(struct subscriber *it, const struct sp_buffer *rows) {
     it->earlier_window = joined(&it->earlier_window, &it->window);
     it->window = window_after(&it->window);
     totals_clear(&it->totals);
+    rows_hasten_sweep();
 }
 
 /* Lists balanced rows, and sets their window. Returns a notice, or NULL. */
@@ -198,7 +199,7 @@ static const char *take_totals(struct subscriber *it, enum sp_part part, struct 
         thinned |= it->earlier.thinned;
     }
     if (window->total)
-        balance(rows, window->total - rows_weight(rows), 0);
+        balance(rows, window->total - rows_sum(rows, SP_WEIGHT), 0);
     return thinned ? THINNED_NOTICE : NULL;
 }
 
@@ -215,8 +216,8 @@ void subscriber_take(struct subscriber *it, enum sp_part part, uint64_t request,
         notice = take_totals(it, part, &rows, &window);
     }
     if (notice)
-        entry_put(&segment.entries, TAG_NOTICE, NULL, 0, &(struct bytes){notice, strlen(notice)},
-                  1);
+        entry_put(&segment.entries, TAG_LASTING_NOTICE, NULL, 0,
+                  &(struct bytes){notice, strlen(notice)}, 1);
     segment_put_window(&segment, &it->description, &window, &rows);
     *out = segment.output;
     segment.output = (struct sp_buffer){0};

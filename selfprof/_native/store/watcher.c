@@ -95,17 +95,19 @@ static int64_t do_round(int64_t now, bool with_chores) {
 }
 
 void watcher_run(uint32_t turn) {
-    static int64_t next_chores; /* not the turn's: a program that forks often has only short ones */
-    int64_t pause = FLOODED_PAUSE, next_round = 0;
-    while (own_threads_wait(turn, pause)) {
+    /* A program that forks all the time has only short turns, so each does what is overdue. */
+    static int64_t next_round, next_chores, period;
+    int64_t pause;
+    do {
         pthread_mutex_lock(&work_lock);
         int64_t now = clock_ns(CLOCK_MONOTONIC);
-        if (config.period && now >= next_round) {
+        if (config.period && (now >= next_round || config.period != period)) {
+            period = config.period;
             next_round = now + do_round(now, now >= next_chores);
             if (now >= next_chores)
                 next_chores = now + CHORES_EVERY;
         }
         pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : next_round - now;
         pthread_mutex_unlock(&work_lock);
-    }
+    } while (own_threads_wait(turn, pause));
 }

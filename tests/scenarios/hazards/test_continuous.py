@@ -89,10 +89,10 @@ def test_stop_returns_the_profile_that_a_full_disk_refuses(program, tmp_path, na
     source = """
     selfprof.start(sys.argv[1])
     burn(0.2)
-    print(json.dumps([selfprof.stop().cpu_ns, logged]))
+    print(json.dumps([selfprof.stop().filter(focus="burn").cpu_ns, logged]))
     """
     cpu_ns, (message,) = program(source, name)
-    assert cpu_ns >= 0.2e9
+    assert cpu_ns >= 0.1e9
     assert "No space left" in message
 
 

@@ -239,5 +239,7 @@ def test_a_frozen_process_gets_no_cpu_time_for_it(program, tmp_path):
     truth, samples = program(source)
     profile = selfprof.load(tmp_path / "out.pb.gz")
     assert profile.duration_ns >= 1e9
-    assert profile.cpu_ns / 1e9 == pytest.approx(truth, abs=0.02)
+    assert seconds_in(profile, "__main__.burn") == pytest.approx(
+        truth, abs=chance_error(truth, 100) / 2
+    )
     assert samples <= truth * 100 + 2

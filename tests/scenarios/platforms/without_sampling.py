@@ -41,7 +41,7 @@ assert cause in command("run", __file__, status=2)
 both = [selfprof.load(name) for name in ("cpu.pb.gz", "cpu.spool")]
 assert selfprof.merge(both).cpu_ns == both[0].cpu_ns + both[1].cpu_ns > 0
 os.environ["SELFPROF_DWARF"] = "0"  # it is slow, and has been read once
-assert sum(it.cpu_ns for it in selfprof.read_samples("cpu.spool")) > 0
+assert sum(it.count for it in selfprof.read_samples("cpu.spool")) > 0
 for suffix in ("pb.gz", "html", "svg", "folded", "speedscope.json", "txt"):
     Path(f"out.{suffix}").write_text("to be replaced")
     command("report", "cpu.pb.gz", "cpu.pb.gz", "-o", f"out.{suffix}")
