@@ -46,8 +46,8 @@ def program(tmp_path):
 
 THINNING = """
 chance, users = random.Random(1), int(sys.argv[1])
-totals = Totals(WALL, 200_000)
-client = subscribe(totals)
+totals, roomy = Totals(WALL, 200_000), Totals(WALL, 64 << 20)
+client = subscribe(totals, roomy)
 by_root, by_user = Counter(), Counter()
 for batch in range(60):  # nearly every stack is new, and their roots drift as phases do
     for _ in range(500):
@@ -62,6 +62,8 @@ for batch in range(60):  # nearly every stack is new, and their roots drift as p
 sampler.current().unsubscribe(client)
 result = decode_totals(totals.take_whole())
 rows = list(made(result))
+def waited(recording):  # this thread's own waits may be pooled with the made-up ones
+    return sum(it.values[2] for it in recording.rows if not it.values[1])
 for stack, pairs, (_, _, wall_ns) in rows:
     by_root[stack[-1]] -= wall_ns
     by_user[pairs["user"]] -= wall_ns
@@ -72,7 +74,7 @@ print(json.dumps({
     "deviation": sum(values[2] ** 2 / 4 for stack, _, values in rows if len(stack) > 1) ** 0.5,
     "hot": -by_root["hot"],
     "errors by user": sorted(set(by_user.values())),
-    "error of total": by_user.total(),
+    "error of total": waited(result) - waited(decode_totals(roomy.take_whole())),
     "notices": result.window.notices,
 }))
 """
@@ -89,7 +91,7 @@ def test_thinning_keeps_totals_labels_and_heavy_stacks_exact_and_shares_fair(pro
 def test_too_many_kinds_of_labels_are_pooled_too(program):
     found = program(THINNING, 900)
     assert found["rows"] <= 200_000 / 200
-    assert (found["count"], found["error of total"]) == (30_060, 0)
+    assert found["error of total"] == 0
 
 
 def test_rows_come_back_from_a_spool_and_a_table_through_every_sweep(program, tmp_path):

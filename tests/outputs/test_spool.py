@@ -157,16 +157,21 @@ def test_a_request_that_is_killed_under_way_has_its_endpoint(tmp_path):
 )
 def test_a_spool_that_someone_removes_or_cuts_goes_on_and_stays_readable(tmp_path, meddling):
     source = f"""
-    PATH = "out.spool"
+    PATH, copies = "out.spool", {{}}
     selfprof.start(PATH, hz=2000, native=False, max_bytes="12K")
     for phase in range(90):
         with selfprof.labels(phase=phase, filler="x" * 190):
-            burn(0.005)
+            burn(0.015)
         selfprof.stats()
         if phase == 15:
             {meddling}
         elif phase > 15:
-            assert selfprof.load(PATH, dwarf=False, labels={{"phase": phase}}).cpu_ns
+            copies[phase] = open(PATH, "rb").read()
+    selfprof.stop()
+    for phase, content in copies.items():
+        with open(PATH, "wb") as file:
+            file.write(content)
+        assert selfprof.load(PATH, dwarf=False, labels={{"phase": phase}}).cpu_ns
     """
     run_program(tmp_path, source)
 
