@@ -109,7 +109,7 @@ class Profile:
         name, unit = shown = self._data.value_types[-1]
         total = self._total(shown)
         amount = f"{total / 1e9:.2f} s" if unit == "nanoseconds" else f"{total:,}"
-        return f"<selfprof.Profile: {amount} {name} over {self.duration_ns / 1e9:.2f} s>"
+        return f"<selfprof.Profile: {amount} {name} over {self._data.covered_ns / 1e9:.2f} s>"
 
     def _repr_html_(self) -> str:
         from selfprof._reports import html

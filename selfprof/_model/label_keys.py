@@ -1,6 +1,7 @@
 """The keys of the labels that selfprof adds to a profile."""
 
 PID = "pid"
+COMMAND = "command"  # the name of a process, where a profile has several
 THREAD = "thread"
 ENDPOINT = "endpoint"
 STATE = "state"  # wall mode: running, runnable, gil or blocked

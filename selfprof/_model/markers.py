@@ -4,10 +4,12 @@
 LOST = "[lost]"  # sampled, but there was no room to keep it
 UNSAMPLED = "[unsampled]"  # CPU time that no signal reported
 SELFPROF = "[selfprof]"  # our own threads
+OTHER_PROCESSES = "[other processes]"  # CPU time of descendants that could not be sampled
 
 # These stand inside a stack.
 TRUNCATED = "[truncated]"  # frames left out of the middle of a very deep stack
 NATIVE_GAP = "[native gap]"  # native unwinding stopped here; the Python callers follow
 PARTIAL = "[partial]"  # the interpreter was between two consistent states
 NO_PYTHON = "[no Python frames]"  # the whole stack, when native frames are off or hidden
+POOL = "[pool]"  # the code that a pool thread works for stands above, and its own stack below
 AWAITING = "[awaiting]"  # root of a suspended task's stack, in wall mode

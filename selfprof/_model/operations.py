@@ -52,13 +52,15 @@ def _samples(totals: _Totals) -> list[IndexedSample]:
 def merge(profiles: Iterable[ProfileData]) -> ProfileData:
     """Add up profiles, holding only one of them at a time.
 
-    Durations add up, as in pprof, and the finest period stands. Only the value types that all
-    have are kept, and sample times only if all have them.
+    Durations add up, as in pprof, and `elapsed_ns` counts their overlaps once. The finest period
+    stands. Only the value types that all have are kept, and sample times only if all have them.
     """
     merged: ProfileData | None = None
     totals: _Totals = {}
     locations = _Locations()
+    spans = []
     for data in profiles:
+        spans.append((data.start_ns, data.covered_ns))
         if merged is None:
             merged = data._replace(locations=[], samples=[])
         else:
@@ -74,9 +76,25 @@ def merge(profiles: Iterable[ProfileData]) -> ProfileData:
             breathe()
     if merged is None:
         raise OptionError("there are no profiles to merge")
-    merged = merged._replace(locations=list(locations.numbers), samples=_samples(totals))
+    elapsed_ns = _covered_ns(spans)
+    merged = merged._replace(
+        locations=list(locations.numbers),
+        samples=_samples(totals),
+        elapsed_ns=elapsed_ns if elapsed_ns < merged.duration_ns else 0,
+    )
     partly_timed = len({time_ns == 0 for _, _, time_ns in totals}) == 2
     return aggregate(merged) if partly_timed else merged
+
+
+def _covered_ns(spans: list[tuple[int, int]]) -> int:
+    """Spans are a start and a length. One whose start is unknown is taken to overlap no other."""
+    covered_ns = reached_ns = 0
+    for start_ns, length_ns in sorted(spans):
+        if start_ns:
+            length_ns = max(start_ns + length_ns - max(start_ns, reached_ns), 0)
+            reached_ns = max(start_ns, reached_ns) + length_ns
+        covered_ns += length_ns
+    return covered_ns
 
 
 class _Locations:

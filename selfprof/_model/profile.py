@@ -63,3 +63,9 @@ class ProfileData(NamedTuple):
     system_ns: int = 0  # the part of the CPU total spent in the kernel; 0 if unknown
     command: str = ""
     notices: tuple[str, ...] = ()
+    elapsed_ns: int = 0  # where merged profiles overlap, the time that they cover; else 0
+
+    @property
+    def covered_ns(self) -> int:
+        """How long sampling went on, by the clock on the wall: overlaps count once."""
+        return min(self.elapsed_ns or self.duration_ns, self.duration_ns)

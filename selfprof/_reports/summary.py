@@ -84,10 +84,10 @@ def shares(split: list[tuple[str, int]]) -> list[str]:
 
 def _facts(data: ProfileData, cpu_ns: int) -> list[str]:
     facts = []
-    if data.duration_ns:
-        facts.append(f"duration {amount(data.duration_ns, 'nanoseconds')}")
+    if data.covered_ns:
+        facts.append(f"duration {amount(data.covered_ns, 'nanoseconds')}")
     if CPU in data.value_types:
-        load = f" ({cpu_ns / data.duration_ns:.0%} of a core)" if data.duration_ns > 0 else ""
+        load = f" ({cpu_ns / data.covered_ns:.0%} of a core)" if data.covered_ns > 0 else ""
         facts.append(f"CPU {amount(cpu_ns, CPU.unit)}{load}")
     shown = shown_type(data)
     if shown not in (CPU, SAMPLES):

@@ -112,7 +112,7 @@ def test_merging_agrees_with_pprof(tmp_path):
     go_pprof("-proto", "-output", tmp_path / "both.pb.gz", *paths)
     theirs, ours = load(tmp_path / "both.pb.gz"), merge(profiles)
     assert counts(theirs) == counts(ours) == {**made.SERVICE_COUNTS, "app.main;app.other": 7}
-    assert theirs._data[3:] == ours._data[3:]
+    assert theirs._data[3:] == ours._data._replace(elapsed_ns=0)[3:]  # pprof does not know it
 
 
 def test_what_was_filtered_out_is_not_in_the_file():

@@ -181,6 +181,11 @@ def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
             commands.append(comment.removeprefix(schema.COMMAND_COMMENT))
         elif number != comment and number.isdecimal() and len(number) < 20:
             system_ns += int(number)
+        elif comment.startswith(schema.ELAPSED_COMMENT):
+            elapsed, _, duration = comment.removeprefix(schema.ELAPSED_COMMENT).partition(" of ")
+            # With another duration, the comment is about only a part of this profile.
+            if duration == str(data.duration_ns) and elapsed.isdecimal() and len(elapsed) < 20:
+                data = data._replace(elapsed_ns=int(elapsed))
         else:
             notices.append(comment)
     return data._replace(command=", ".join(commands), notices=tuple(notices), system_ns=system_ns)

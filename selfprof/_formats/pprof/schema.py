@@ -18,7 +18,14 @@ except Exception as error:  # a mismatched installation raises errors of many ki
         f"pprof needs the protobuf package: pip install 'protobuf>=4.25' ({error})"
     ) from error
 
-__all__ = ["COMMAND_COMMENT", "KIND_MAPPINGS", "SYSTEM_COMMENT", "DecodeError", "Profile"]
+__all__ = [
+    "COMMAND_COMMENT",
+    "ELAPSED_COMMENT",
+    "KIND_MAPPINGS",
+    "SYSTEM_COMMENT",
+    "DecodeError",
+    "Profile",
+]
 
 # A frame that belongs to no library gets the mapping of its kind.
 KIND_MAPPINGS: dict[Kind, str] = {
@@ -31,6 +38,7 @@ KIND_MAPPINGS: dict[Kind, str] = {
 # pprof keeps comments that begin with "#" but does not print them.
 COMMAND_COMMENT = "#selfprof command="
 SYSTEM_COMMENT = "#selfprof system_ns="
+ELAPSED_COMMENT = "#selfprof elapsed_ns="  # then "ELAPSED of DURATION"
 
 # Fields are numbered from 1 in this order. "*" marks a repeated one. The string table is
 # declared as bytes, since other producers put file names there that are not UTF-8.

@@ -84,6 +84,8 @@ class _Writer:
             comments.append(schema.COMMAND_COMMENT + data.command)
         if data.system_ns:
             comments.append(f"{schema.SYSTEM_COMMENT}{data.system_ns}")
+        if data.covered_ns < data.duration_ns:
+            comments.append(f"{schema.ELAPSED_COMMENT}{data.elapsed_ns} of {data.duration_ns}")
         message = schema.Profile(
             sample_type=[self._value_type(it) for it in data.value_types],
             time_nanos=data.start_ns,
