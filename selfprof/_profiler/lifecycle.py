@@ -53,7 +53,7 @@ def begin(
             encoder_for(PPROF)  # for the file that it leaves at exit
         session.begin()
         _entries[key] = _Entry(session, at_exit)
-        exits.call_at_exit(_end_all, _expect_sudden_end)
+        exits.call_at_exit(end_all, _expect_sudden_end)
         if key in (STARTED, LAUNCHED):
             multiprocess.follow(key, session.options, _begin_in_child)
         return session
@@ -79,7 +79,7 @@ def end(key: object) -> Profile | None:
 def call_at_exit(cleanup: Callable[[], None]) -> None:
     """For the sampler's other clients, which must be gone before Python is. It is not inherited."""
     forks.notice()
-    exits.call_at_exit(_end_all, _expect_sudden_end)
+    exits.call_at_exit(end_all, _expect_sudden_end)
     _cleanups.append(cleanup)
 
 
@@ -128,7 +128,8 @@ def _lasting_sessions() -> list[Session]:
     return [session for key in (STARTED, LAUNCHED) if (session := find(key))]
 
 
-def _end_all() -> None:
+def end_all() -> None:
+    """At exit. A launcher also calls it before an end that runs no exit function."""
     if _pid != os.getpid():
         return
     for cleanup in _cleanups:
