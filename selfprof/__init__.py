@@ -1,12 +1,15 @@
 """A sampling profiler that a Python program runs on itself."""
 
-from typing import TYPE_CHECKING
+from selfprof._support.imports import standard_library
 
-from selfprof._analysis.profile import Profile, Sample
-from selfprof._model.profile import Frame
-from selfprof._profiler.api import profile, snapshot, start, stats, stop
-from selfprof._record.labels import labels
-from selfprof._support.errors import Error, FormatError, OptionError, UnsupportedError
+with standard_library():
+    from typing import TYPE_CHECKING
+
+    from selfprof._analysis.profile import Profile, Sample
+    from selfprof._model.profile import Frame
+    from selfprof._profiler.api import profile, snapshot, start, stats, stop
+    from selfprof._record.labels import labels
+    from selfprof._support.errors import Error, FormatError, OptionError, UnsupportedError
 
 if TYPE_CHECKING:
     from selfprof._analysis.loading import load, merge, read_samples
@@ -35,7 +38,8 @@ def __getattr__(name: str) -> object:
     """Reading profiles is optional: it needs protobuf and the symbolizer."""
     if name not in __all__:
         raise AttributeError(f"module 'selfprof' has no attribute {name!r}")
-    from selfprof._analysis import loading
+    with standard_library():
+        from selfprof._analysis import loading
 
     return getattr(loading, name)
 

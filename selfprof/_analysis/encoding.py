@@ -5,11 +5,17 @@ from collections.abc import Callable
 from selfprof._formats.suffixes import FINISHED
 from selfprof._model.profile import ProfileData
 from selfprof._support.errors import OptionError
+from selfprof._support.imports import standard_library
 
 Encoder = Callable[[ProfileData], bytes]
 
 
 def encoder_for(suffix: str) -> Encoder:
+    with standard_library():
+        return _import_encoder(suffix)
+
+
+def _import_encoder(suffix: str) -> Encoder:
     match suffix:
         case ".pb.gz" | ".pprof":
             from selfprof._formats.pprof import writer

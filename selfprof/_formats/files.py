@@ -1,9 +1,9 @@
 """Writing a file so that nobody sees half of it."""
 
-import os
 import stat
 
 from selfprof._support.errors import Error
+from selfprof._support.system import open, os
 
 
 def write_atomically(path: str, content: bytes) -> None:
@@ -31,7 +31,7 @@ def temporary_beside(path: str) -> str:
 
 def _replace(path: str, content: bytes, old_mode: int | None) -> None:
     temporary = temporary_beside(path)
-    file = open(temporary, "xb")  # noqa: SIM115 (only a file that we made may be removed below)
+    file = open(temporary, "xb")
     try:
         with file:
             if old_mode is not None and os.fstat(file.fileno()).st_mode != old_mode:

@@ -1,12 +1,12 @@
 """What happens at a fork, in Python. The C core has handlers of its own, which run first."""
 
-import os
 import sys
-from _thread import RLock
 from collections.abc import Callable
 
+from selfprof._support.system import os, thread
+
 _in_child: list[Callable[[], object]] = []
-_locks: dict[int, RLock] = {}  # by process: a parent's may be held
+_locks: dict[int, thread.RLock] = {}  # by process: a parent's may be held
 _noticed = _settled = os.getpid()
 
 
@@ -27,7 +27,7 @@ def notice() -> None:
     pid = os.getpid()
     if _settled == pid:
         return
-    with _locks.setdefault(pid, RLock()):
+    with _locks.setdefault(pid, thread.RLock()):
         if _noticed != pid:  # the functions may come back here
             _noticed = pid
             try:

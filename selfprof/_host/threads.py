@@ -16,10 +16,12 @@ def watch(on_start: _Listener, on_rename: _Listener, on_inherit: Callable[[], ob
     """
     thread_class: Any = threading.Thread
     # Wrapping this rather than the bootstrap function adds no frame to the thread's stack.
-    set_native_id, name, start = thread_class._set_native_id, thread_class.name, thread_class.start
+    set_native_id = getattr(thread_class, "_set_native_id", None)  # eventlet's class lacks it
+    name, start = thread_class.name, thread_class.start
 
     def begin(thread: threading.Thread) -> None:
-        set_native_id(thread)
+        if set_native_id:
+            set_native_id(thread)
         on_start(thread)
 
     def rename(thread: threading.Thread, text: str) -> None:

@@ -112,9 +112,6 @@ void sp_stop(void);
 /* Arm the calling thread now, and let our signals through to it if asked. */
 void sp_thread_begin(bool unblock);
 
-/* What `threading.get_ident` gives, unless green threads have replaced it. */
-uintptr_t sp_thread_ident(void);
-
 /* Append the built-in function `post` to a Python list. It keeps the GIL, and never waits. */
 void sp_make_post(uintptr_t list);
 

@@ -1,8 +1,6 @@
 """A directory that gets one profile from each process at each interval, under a size cap."""
 
-import os
 import re
-import time
 from contextlib import suppress
 from itertools import count
 
@@ -14,6 +12,7 @@ from selfprof._outputs.paths import check_writable
 from selfprof._support.errors import Error
 from selfprof._support.options import DIRECTORY_BYTES
 from selfprof._support.pacing import breathe
+from selfprof._support.system import os, time
 
 _OUR_NAME = re.compile(r"selfprof-\d{8}T\d{6}Z-\d+-[0-9a-f]{8}-\d+(-\d+ms-[\w-]*)?\.pb\.gz")
 _OUR_TEMPORARY = re.compile(r"\.selfprof-[0-9a-f]{16}\.tmp")

@@ -10,8 +10,9 @@ import _ssl
 import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from time import monotonic
 from typing import Any, TypeVar
+
+from selfprof._support.system import time
 
 _MAX_HEAD_BYTES = 1 << 16
 _MAX_ANSWER_BYTES = 300
@@ -96,7 +97,7 @@ def _read_answer(stream: "_Stream") -> tuple[int, str]:
 
 
 def _left(deadline: float) -> float:
-    if (seconds := deadline - monotonic()) <= 0:
+    if (seconds := deadline - time.monotonic()) <= 0:
         raise TimeoutError("timed out")
     return seconds
 

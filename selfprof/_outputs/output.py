@@ -1,10 +1,8 @@
 """What every output does, and the output that is one file."""
 
 import math
-import os
 from collections.abc import Sequence
 from contextlib import suppress
-from time import monotonic, thread_time
 from typing import Protocol
 
 from selfprof._analysis.encoding import encoder_for
@@ -13,6 +11,7 @@ from selfprof._formats.suffixes import suffix_of
 from selfprof._model.profile import ProfileData
 from selfprof._outputs.paths import check_writable
 from selfprof._record.subscriptions import Subscription
+from selfprof._support.system import os, time
 
 FULL_BYTES = 16 << 20  # of a table of totals
 SKETCH_BYTES = 1 << 20  # for the result of `stop()`, when the output has had the whole
@@ -62,14 +61,14 @@ class FileOutput(Output):
 
     def expect_sudden_end(self) -> None:
         """Also write what there is so far, as often as is cheap."""
-        self.due = monotonic() + 0.5
+        self.due = time.monotonic() + 0.5
 
     def export(self, source: Source) -> None:
-        self.due, began = monotonic() + 60, thread_time()
+        self.due, began = time.monotonic() + 60, time.thread_time()
         data = source.whole()
         self.write(data._replace(notices=(*data.notices, self._UNFINISHED)))
-        cost = thread_time() - began
-        self.due = monotonic() + min(max(cost / self._CHECKPOINT_COST_SHARE, 1), 60)
+        cost = time.thread_time() - began
+        self.due = time.monotonic() + min(max(cost / self._CHECKPOINT_COST_SHARE, 1), 60)
 
     def close(self, source: Source) -> None:
         self.write(source.whole())
@@ -101,10 +100,10 @@ class PeriodicOutput(Output):
     def __init__(self, sink: Sink, interval: float) -> None:
         self._sink, self._interval = sink, interval
         # Workers that start together should not all export at the same moment.
-        self.due = monotonic() + interval * (1 - os.urandom(1)[0] / 2560)
+        self.due = time.monotonic() + interval * (1 - os.urandom(1)[0] / 2560)
 
     def export(self, source: Source) -> None:
-        if self.due <= (now := monotonic()):
+        if self.due <= (now := time.monotonic()):
             self.due = max(self.due + self._interval, now + self._interval / 2)
         self._sink.deliver(source.interval())
 

@@ -1,11 +1,11 @@
 """The names of outputs."""
 
-import os
 import stat
 
 from selfprof._formats.files import temporary_beside
 from selfprof._formats.suffixes import suffix_of
 from selfprof._support.errors import Error
+from selfprof._support.system import os
 
 
 def check_writable(path: str) -> None:

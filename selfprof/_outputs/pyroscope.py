@@ -1,14 +1,10 @@
 """Pushes profiles to Grafana Pyroscope's /ingest, from a thread that lives while any is waiting."""
 
-import _thread
-import os
 import re
-import sys
 from base64 import b64encode
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from time import monotonic
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlencode, urlsplit
 
@@ -22,6 +18,7 @@ from selfprof._support.errors import Error, OptionError
 from selfprof._support.memo import Memo
 from selfprof._support.options import Options
 from selfprof._support.pacing import breathe
+from selfprof._support.system import os, thread, time
 from selfprof._support.text import Labels
 
 MAX_WAITING = 32
@@ -74,9 +71,9 @@ class Pyroscope:
         self._session_id = os.urandom(8).hex()
 
         self._waiting: deque[_Upload] = deque()
-        self._sending = _thread.RLock()  # the one kind of lock that gevent leaves alone
+        self._sending = thread.RLock()
         self._has_thread = False
-        self._counting = _thread.RLock()
+        self._counting = thread.RLock()
         self._pause = self._not_before = 0.0
         self._failure = "it did not answer in time"
         self._closed = False
@@ -90,18 +87,18 @@ class Pyroscope:
             while len(self._waiting) > MAX_WAITING or self._waiting_bytes() > MAX_WAITING_BYTES:
                 self._waiting.popleft()
                 self._report(f"dropped a profile, as too many wait for {self._shown}")
-        if monotonic() >= self._not_before:
+        if time.monotonic() >= self._not_before:
             self._start_sending()
 
     def close(self) -> None:
         """One more try, whatever the back-off says."""
-        deadline = monotonic() + EXIT_SECONDS
-        ended = _original("allocate_lock")()
+        deadline = time.monotonic() + EXIT_SECONDS
+        ended = thread.allocate_lock()
         ended.acquire()
 
         def last_try(lookup: bool = True) -> None:
             try:
-                if self._sending.acquire(timeout=max(deadline - monotonic(), 0)):
+                if self._sending.acquire(timeout=max(deadline - time.monotonic(), 0)):
                     try:
                         self._send_all(lambda: deadline, lookup)
                     finally:
@@ -110,10 +107,10 @@ class Pyroscope:
                 ended.release()
 
         try:
-            _original("start_new_thread")(last_try, ())
+            thread.start_new_thread(last_try, ())
         except RuntimeError:  # Python 3.12 starts no thread at exit
             last_try(lookup=False)
-        in_time = ended.acquire(timeout=max(deadline - monotonic(), 0))
+        in_time = ended.acquire(timeout=max(deadline - time.monotonic(), 0))
         self._closed = True
         if self._waiting or not in_time:
             raise Error(f"the last profiles did not reach {self._shown}: {self._failure}")
@@ -121,13 +118,13 @@ class Pyroscope:
     def _start_sending(self) -> None:
         with self._counting, suppress(RuntimeError):  # the next delivery, or `close`, tries again
             if self._waiting and not self._has_thread:
-                _original("start_new_thread")(self._send_in_background, ())
+                thread.start_new_thread(self._send_in_background, ())
                 self._has_thread = True
 
     def _send_in_background(self) -> None:
         try:
             with self._sending:
-                self._send_all(lambda: monotonic() + REQUEST_SECONDS, lookup=True)
+                self._send_all(lambda: time.monotonic() + REQUEST_SECONDS, lookup=True)
         finally:
             with self._counting:
                 self._has_thread = False
@@ -149,7 +146,7 @@ class Pyroscope:
             if status in (0, 408, 429) or status >= 500:
                 self._failure = failure
                 self._pause = min(self._pause * 2 or _FIRST_PAUSE, _LONGEST_PAUSE)
-                self._not_before = monotonic() + self._pause * (1 - os.urandom(1)[0] / 1024)
+                self._not_before = time.monotonic() + self._pause * (1 - os.urandom(1)[0] / 1024)
                 self._report(f"cannot send profiles to {self._shown}: {failure}")
                 return
             self._pause = self._not_before = 0.0
@@ -184,13 +181,6 @@ class Pyroscope:
             "spyName": "selfprof",
         }
         return f"{self._path}?{urlencode(query)}"
-
-
-def _original(name: str) -> Callable[..., _thread.LockType]:
-    """gevent's stand-ins would run nothing on a thread that has no event loop."""
-    monkey = sys.modules.get("gevent.monkey")
-    found = monkey.get_original("_thread", name) if monkey else getattr(_thread, name)
-    return found  # type: ignore[no-any-return]
 
 
 def _series_labels(labels: Labels) -> Labels:

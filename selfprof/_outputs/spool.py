@@ -1,6 +1,5 @@
 """A spool as an output. Python opens the file, and the store appends to it."""
 
-import os
 from contextlib import suppress
 
 from selfprof._formats.files import temporary_beside
@@ -11,6 +10,7 @@ from selfprof._outputs.paths import check_writable
 from selfprof._record.subscriptions import Stream
 from selfprof._support.errors import Error
 from selfprof._support.options import Options
+from selfprof._support.system import open, os
 
 
 class SpoolOutput(Output):

@@ -10,6 +10,7 @@ from selfprof._analysis.profile import Profile
 from selfprof._model.profile import CPU, SAMPLES, ProfileData
 from selfprof._record.support import require_extension
 from selfprof._support.errors import Error
+from selfprof._support.imports import standard_library
 from selfprof._support.options import resolve
 
 if TYPE_CHECKING:
@@ -22,8 +23,9 @@ _in_use = False
 
 def _sessions() -> None:
     global lifecycle, _in_use
-    require_extension()
-    from selfprof._profiler import lifecycle
+    with standard_library():
+        require_extension()
+        from selfprof._profiler import lifecycle
 
     _in_use = True
 

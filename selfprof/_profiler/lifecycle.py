@@ -1,8 +1,6 @@
 """The sessions of this process, and what becomes of them at a fork and at exit."""
 
-import os
 import sys
-from _thread import RLock
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
@@ -16,7 +14,9 @@ from selfprof._outputs.paths import anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
 from selfprof._support.errors import Error
+from selfprof._support.imports import standard_library
 from selfprof._support.options import Options
+from selfprof._support.system import os, thread
 from selfprof._support.warnings import warn_once
 
 # Roles of which a process has at most one, and which a forked child carries on.
@@ -30,7 +30,7 @@ class _Entry(NamedTuple):
     at_exit: AtExit | None
 
 
-_lock = RLock()
+_lock = thread.RLock()
 _pid = os.getpid()
 _entries: dict[object, _Entry] = {}  # by role, or by any other object
 _cleanups: list[Callable[[], None]] = []
@@ -40,7 +40,7 @@ def begin(
     key: object, options: Options, *, is_child: bool = False, at_exit: AtExit | None = None
 ) -> Session:
     forks.notice()
-    with _lock:
+    with _lock, standard_library():
         if key in _entries:
             raise Error(
                 "selfprof is already started: call stop() first, or use profile(), "
@@ -85,7 +85,7 @@ def call_at_exit(cleanup: Callable[[], None]) -> None:
 
 def _carry_on_in_child() -> None:
     global _pid, _lock, _entries
-    _pid, _lock = os.getpid(), RLock()
+    _pid, _lock = os.getpid(), thread.RLock()
     inherited, _entries = _entries, {}
     _cleanups.clear()
     for key, (session, _) in inherited.items():

@@ -1,6 +1,5 @@
 """One `start()` or `profile()`: a table of totals in the store, and the output that it feeds."""
 
-from _thread import RLock
 from collections.abc import Callable
 from functools import partial
 
@@ -14,7 +13,9 @@ from selfprof._outputs.paths import anchored
 from selfprof._record import sampler
 from selfprof._record.subscriptions import Totals
 from selfprof._support.errors import Error
+from selfprof._support.imports import standard_library
 from selfprof._support.options import Options
+from selfprof._support.system import thread
 
 _Symbolize = Callable[[Recording], ProfileData]
 
@@ -30,7 +31,7 @@ class Session(sampler.Client):
         self._totals = Totals(self.options, *self.output.table_bytes)
         self.subscriptions = [self._totals, *self.output.subscriptions]
         self._sampler = sampler.current()
-        self._exporting = RLock()
+        self._exporting = thread.RLock()
         self._result: Profile | None = None
 
     def begin(self) -> None:
@@ -96,7 +97,8 @@ def import_all_for(options: Options) -> None:
 def _load_symbolizer(options: Options) -> _Symbolize:
     """A process that only spools does without it."""
     try:
-        from selfprof._symbols.symbolizer import Symbolizer
+        with standard_library():
+            from selfprof._symbols.symbolizer import Symbolizer
     except (ImportError, OSError) as error:
         raise Error(f"cannot load the code that makes a profile: {error}") from error
 

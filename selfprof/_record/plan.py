@@ -1,8 +1,6 @@
 """One configuration of the core that serves all clients."""
 
 import errno
-import os
-import time
 from collections.abc import Sequence
 from signal import SIGURG, Signals
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 from selfprof._native._core import ffi, lib
 from selfprof._support.errors import Error, UnsupportedError
 from selfprof._support.options import EVENTS, Options
+from selfprof._support.system import os, time
 from selfprof._support.warnings import warn_once
 
 _CLOCK_MONOTONIC_COARSE = 6

@@ -1,13 +1,13 @@
 """Tells the store the names of threads and the labels of requests, from the host's own threads."""
 
 import threading
-from _thread import get_native_id
 from collections.abc import Callable
 
 from selfprof._host import threads
 from selfprof._native._core import lib
 from selfprof._record import labels, spans
 from selfprof._record.buffers import fetch_numbers
+from selfprof._support import system
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 _ENDED, _SLOW = lib.SP_REQUEST_ENDED, lib.SP_SLOW_REQUEST_ENDED
@@ -40,16 +40,19 @@ def unwatch_threads() -> None:
 def _by_kernel_id() -> dict[int, threading.Thread]:
     """Green threads share the id of the one that runs them, which came first."""
     running = threads.running()
-    found = {it.native_id: it for it in reversed(running.values()) if it.native_id}
+    found = {getattr(it, "native_id", 0) or 0: it for it in reversed(running.values())}
+    if 0 in found:  # eventlet's threads have none
+        found.setdefault(system.os.getpid(), threading.main_thread())
+        del found[0]
     # After a fork, older releases leave the parent's id on the thread that forked.
-    if forker := running.get(lib.sp_thread_ident()):
-        found[get_native_id()] = forker
+    if forker := running.get(system.thread.get_ident()):
+        found[system.thread.get_native_id()] = forker
     return found
 
 
 def _on_start(thread: threading.Thread) -> None:
-    if _is_watching and thread._ident == lib.sp_thread_ident():  # type: ignore[attr-defined]
-        _name_thread(get_native_id(), thread)
+    if _is_watching and thread._ident == system.thread.get_ident():  # type: ignore[attr-defined]
+        _name_thread(system.thread.get_native_id(), thread)
         lib.sp_thread_begin(False)
 
 

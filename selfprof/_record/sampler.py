@@ -1,14 +1,12 @@
 """The process's one sampler: it runs the core for as long as it has clients.
 
 `_control` orders changes of clients, and `_tending` what Python does for the store; they are taken
-in that order. Both are real locks, which gevent leaves alone. The exporter never takes `_control`,
+in that order. The exporter never takes `_control`,
 so that its holder can wait for the exporter to end.
 """
 
 import math
-from _thread import RLock
 from collections.abc import Callable, Iterator, Sequence
-from time import monotonic
 from types import CodeType
 from typing import Any
 
@@ -22,6 +20,7 @@ from selfprof._record.tasks import TaskWatcher, blind_spots
 from selfprof._support.errors import Error, UnsupportedError
 from selfprof._support.options import Options
 from selfprof._support.pacing import pace_this_thread
+from selfprof._support.system import thread, time
 from selfprof._support.warnings import warn_once
 
 _BREATH_NS = 100_000
@@ -35,7 +34,7 @@ class Client:
     subscriptions: Sequence[Subscription] = ()
 
     def due(self) -> float:
-        """When to call `export`, by monotonic(). If that comes nearer, call `reschedule`."""
+        """When to call `export`, by time.monotonic(). If that comes nearer, call `reschedule`."""
         return math.inf
 
     def export(self) -> None:
@@ -44,8 +43,8 @@ class Client:
 
 class Sampler:
     def __init__(self) -> None:
-        self._control = RLock()
-        self._tending = RLock()
+        self._control = thread.RLock()
+        self._tending = thread.RLock()
         self._clients: tuple[Client, ...] = ()
         self._plan: Plan | None = None
         self._tasks: TaskWatcher | None = None
@@ -187,7 +186,7 @@ class Sampler:
         """Have the exporter woken for whatever is due next. Returns the seconds until then."""
         tasks = self._tasks
         due = min([*(it.due() for it in self._clients), tasks.due if tasks else math.inf])
-        seconds = max(due - monotonic(), 0.001)
+        seconds = max(due - time.monotonic(), 0.001)
         if seconds < math.inf:
             lib.sp_wake_exporter(int(seconds * 1e9))
         return seconds
@@ -197,7 +196,7 @@ class Sampler:
         if tasks := self._tasks:
             with self._tending:
                 self._guarded(tasks.tend)
-        due = [it for it in self._clients if it.due() <= monotonic()]
+        due = [it for it in self._clients if it.due() <= time.monotonic()]
         if due or self._summons != _counters.summons:
             self._summons = _counters.summons
             self._guarded(lambda: self.flush(settle=bool(due)))

@@ -1,6 +1,5 @@
 """What a client of the sampler has in the store: a table of totals, or a stream to a spool."""
 
-import os
 import sys
 
 from selfprof._formats.spool import layout
@@ -10,6 +9,7 @@ from selfprof._native._core import ffi, lib
 from selfprof._record.buffers import fetch, fetch_numbers
 from selfprof._support.errors import Error
 from selfprof._support.options import EVENTS, Options
+from selfprof._support.system import os
 from selfprof._support.text import valid_text
 from selfprof._symbols.perf_map import VolatileNames
 

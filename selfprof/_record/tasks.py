@@ -7,9 +7,7 @@ the loops' threads stand still so do the tasks, and there is no look.
 
 import gc
 import marshal
-import os
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import Context
@@ -19,6 +17,7 @@ from selfprof._host import threads
 from selfprof._native._core import lib
 from selfprof._record import labels
 from selfprof._record.posts import post
+from selfprof._support.system import os, time
 from selfprof._support.text import valid_text
 
 _TASKS_A_LOOK = 64  # of more, a random choice stands for all
@@ -172,7 +171,7 @@ def _some_tasks() -> tuple[list[tuple[Any, int]], int]:
         task = item if sys.version_info >= (3, 14) else item()
         if task is not None and not task.done() and (loop := task.get_loop()).is_running():
             thread = running.get(getattr(loop, "_thread_id", None) or 0)
-            found.append((task, tids.get(id(loop)) or (thread and thread.native_id) or 0))
+            found.append((task, tids.get(id(loop)) or getattr(thread, "native_id", 0) or 0))
     return found, step
 
 

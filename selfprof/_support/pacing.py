@@ -4,11 +4,11 @@ Long loops call `breathe()`. It does nothing except on the thread that asked for
 `pace_this_thread`, so `stop()` and the offline tools run at full speed.
 """
 
-from _thread import _local
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from time import monotonic
 from typing import TypeVar
+
+from selfprof._support.system import thread, time
 
 _SLICE_SECONDS = 0.0015
 _LIGHT_ITEMS = 32
@@ -16,7 +16,7 @@ _LIGHT_ITEMS = 32
 _Item = TypeVar("_Item")
 
 
-class _Pace(_local):
+class _Pace(thread._local):
     pause: Callable[[], object] | None = None
     due = 0.0
 
@@ -32,9 +32,9 @@ def pace_this_thread(pause: Callable[[], object]) -> None:
 def breathe() -> None:
     """Let other threads run if this one's slice is over. Costs about 100 ns otherwise."""
     pause = _pace.pause
-    if pause is not None and monotonic() >= _pace.due:
+    if pause is not None and time.monotonic() >= _pace.due:
         pause()
-        _pace.due = monotonic() + _SLICE_SECONDS
+        _pace.due = time.monotonic() + _SLICE_SECONDS
 
 
 def paced(items: Sequence[_Item]) -> Iterable[_Item]:

@@ -6,13 +6,13 @@ A damaged file raises whatever its parser happens to raise, so callers catch `Ex
 """
 
 import io
-import os
 import stat
 import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple, Self
 
 from selfprof._support.pacing import breathe
+from selfprof._support.system import open, os
 
 SHT_SYMTAB, SHT_DYNSYM = 2, 11
 _SHT_NOTE, _SHT_NOBITS = 7, 8

@@ -1,12 +1,11 @@
 """Finds a module's own file and its debug files, and proves that they belong to it."""
 
-import os
-import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from zlib import crc32
 
 from selfprof._model.recording import Module
+from selfprof._support.system import os, time
 from selfprof._symbols.elf import ElfFile
 
 SYSTEM_DEBUG_DIR = "/usr/lib/debug"

@@ -1,8 +1,7 @@
 """The symbols of one module, from files that are proven to belong to it."""
 
-import os
-
 from selfprof._model.recording import Module
+from selfprof._support.system import os
 from selfprof._symbols.compression import mini_debug_info
 from selfprof._symbols.elf import SHT_DYNSYM, SHT_SYMTAB, ElfFile
 from selfprof._symbols.files import ModuleFiles

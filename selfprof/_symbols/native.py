@@ -1,11 +1,11 @@
 """Names native frames, and drops those that are hidden."""
 
-import os
 from collections.abc import Callable, Iterator
 
 from selfprof._model.profile import Frame, Location, Mapping
 from selfprof._model.recording import Module, NativeFrame, Window
 from selfprof._support.options import Options
+from selfprof._support.system import os
 from selfprof._support.text import valid_text
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.files import ModuleFiles, Search

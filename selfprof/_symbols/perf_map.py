@@ -1,12 +1,12 @@
 """Names that exist only on the recording machine: JIT code and the kernel's functions."""
 
-import os
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from selfprof._support.pacing import breathe
+from selfprof._support.system import open, os
 from selfprof._support.text import valid_text
 from selfprof._symbols.elf import open_regular
 

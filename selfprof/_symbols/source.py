@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from time import thread_time
 from typing import Any
 
 from selfprof._model.profile import IndexedSample, Location, Mapping
 from selfprof._support.pacing import breathe
+from selfprof._support.system import time
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.compression import allow_zstd
 from selfprof._symbols.dwarf.reader import DwarfReader, SourceFrame
@@ -78,7 +78,7 @@ class SourceLines:
         """Replace locations by fuller ones. Returns notices."""
         seconds = OFFLINE_SECONDS if self._offline else LIVE_SECONDS
         seconds += SHARE_OF_DURATION * duration_ns / 1e9
-        deadline = thread_time() + seconds
+        deadline = time.thread_time() + seconds
         notices = []
         for names, indexes in _hottest_first(modules, locations, samples):
             if not (indexes and names.library and names.library.may_have_dwarf):
@@ -88,7 +88,7 @@ class SourceLines:
                 continue
             # No one library may use all the time.
             limit = min(
-                seconds * (INTERPRETER_SHARE if is_minor else 0.6), deadline - thread_time()
+                seconds * (INTERPRETER_SHARE if is_minor else 0.6), deadline - time.thread_time()
             )
             try:
                 problem = self._add_module(names, names.library, locations, indexes, limit)

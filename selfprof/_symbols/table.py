@@ -1,6 +1,5 @@
 """An ELF symbol table in compact arrays, parsed in bulk: no bytecode runs per symbol."""
 
-import os
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from operator import add
 from typing import NamedTuple
 
 from selfprof._support.pacing import breathe
+from selfprof._support.system import os
 from selfprof._symbols.elf import ElfFile, FileIdentity, Section, c_string
 
 MAX_SYMBOLS = 2_000_000

@@ -9,9 +9,7 @@ trimmed               its time is that of the newest samples that were dropped t
 """
 
 import fcntl
-import os
-import time
-from _thread import RLock
+import time as host_time  # under gevent, its sleep lets other greenlets run
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -30,6 +28,7 @@ from selfprof._reports import html
 from selfprof._support.errors import Error
 from selfprof._support.options import DIRECTORY_BYTES, Options
 from selfprof._support.pacing import breathe, pace_this_thread
+from selfprof._support.system import os, thread, time
 from selfprof._support.text import valid_text
 from selfprof._symbols.symbolizer import Symbolizer
 from selfprof._web import servers
@@ -84,7 +83,7 @@ class History(sampler.Client):
         self._first_bytes = self._failures = 0
         self._has_swept = False
         self._due = time.monotonic() + _TICK_SECONDS
-        self._ticking = RLock()
+        self._ticking = thread.RLock()
         self._sampler = sampler.current()
         self._sampler.subscribe(self)
         attempt("history", self._tick)
@@ -178,7 +177,7 @@ class History(sampler.Client):
             }
             if not late or time.monotonic() > deadline:
                 break
-            time.sleep(0.05)
+            host_time.sleep(0.05)
         files = [it for it in _files(directory) if it.worker.startswith(self._tag)]
         late -= {it.worker for it in files if it.end_ns > end_ns}  # it appends without the GIL
         if self._name is None:
@@ -229,7 +228,7 @@ def _exclusive(directory: int) -> Iterator[None]:
 def _paced() -> Iterator[None]:
     """Under gevent, sleeping lets other greenlets run. They share its thread, but not this."""
     token = _is_reader.set(True)
-    pace_this_thread(lambda: time.sleep(_BREATH_SECONDS) if _is_reader.get() else None)
+    pace_this_thread(lambda: host_time.sleep(_BREATH_SECONDS) if _is_reader.get() else None)
     try:
         yield
     finally:

@@ -3,13 +3,12 @@
 Its name can be guessed, so it is checked each time it is opened, and used only by descriptor.
 """
 
-import os
 import re
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from selfprof._support.errors import Error
+from selfprof._support.system import os, time
 from selfprof._web import servers
 
 _NAME = r"selfprof-history-\d+-(\d+)-(\d+)-\d+"

@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from time import monotonic
 from typing import Any, Self
 
 from selfprof._model import label_keys
 from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current, encode
 from selfprof._record.spans import Span
+from selfprof._support.system import time
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 UNMATCHED = "[unmatched]"
@@ -48,7 +48,7 @@ class Request(Span):
         self._source, self._find = source, find
         self.route: str | None = None
         self.seconds: float | None = None
-        self.began = monotonic()
+        self.began = time.monotonic()
         Span.__init__(self)
         outer = current.get()
         # Those of an outer block hold. Those of another span are that request's: an event loop
@@ -78,7 +78,7 @@ class Request(Span):
             if self._source is not None:
                 self.fix_route()
                 self._source = None  # a slow one is kept for a while, and the request must not be
-            self.seconds = monotonic() - self.began
+            self.seconds = time.monotonic() - self.began
             self._on_end(self)
 
     def ignore_duration(self) -> None:

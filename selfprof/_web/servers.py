@@ -1,6 +1,5 @@
 """Which processes make up this server, and how its workers end."""
 
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from selfprof._host import uvicorn
+from selfprof._support.system import open, os
 
 _FORKED_WITHOUT_EXEC = 0x40  # in the flags of /proc/PID/stat
 _PARENT, _FLAGS, _START_TIME = 1, 6, 19  # fields, counted from the one after the name

@@ -1,15 +1,14 @@
 """A middleware's options, and the worker that serves them in the present process."""
 
-import os
-import threading
-from _thread import RLock
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from selfprof._host import forks
 from selfprof._record.support import require_extension
 from selfprof._support.errors import Error, OptionError
+from selfprof._support.imports import standard_library
 from selfprof._support.options import Options, resolve
+from selfprof._support.system import os, thread
 from selfprof._support.warnings import warn_once
 from selfprof._web.request import FindRoute, Request
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 _MAX_THREADS = 4096
 
-_thread_id = getattr(threading, "get_native_id", threading.get_ident)  # gevent leaves it alone
+_thread_id = getattr(thread, "get_native_id", thread.get_ident)
 _services: dict[Options, "Service"] = {}
 
 
@@ -34,11 +33,12 @@ class Service:
         self.problem = problem
         self._worker: Worker | None = None
         self._pid = 0
-        self._locks: dict[int, RLock] = {}  # by process: a parent's may be held
+        self._locks: dict[int, thread.RLock] = {}  # by process: a parent's may be held
         self._welcomed: set[int] = set()
         if problem is None:
             try:
-                self._prepare()
+                with standard_library():
+                    self._prepare()
             except Exception as error:
                 self.problem = _words(error)
         self._usable = self.problem is None
@@ -64,7 +64,7 @@ class Service:
         """Start it if this process has not tried yet. The calling thread is sampled from now on."""
         pid = os.getpid()
         if self._pid != pid:
-            with self._locks.setdefault(pid, RLock()):
+            with self._locks.setdefault(pid, thread.RLock()):
                 if self._pid != pid:
                     self._welcomed.clear()
                     self._worker = None

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import deque
-from time import monotonic, time_ns
 
 from selfprof._formats.spool.decoder import decode_totals
 from selfprof._outputs.directory import Directory
@@ -11,6 +10,7 @@ from selfprof._outputs.paths import anchored
 from selfprof._record import sampler
 from selfprof._record.subscriptions import TotalsByRequest
 from selfprof._support.options import Options
+from selfprof._support.system import time
 from selfprof._symbols.symbolizer import Symbolizer
 from selfprof._web.failures import attempt, report
 from selfprof._web.request import Request
@@ -32,7 +32,7 @@ class SlowRequests(sampler.Client):
         self._totals = TotalsByRequest(options, _BYTES_A_REQUEST)
         self.subscriptions = [self._totals]
         self._ended: deque[Request] = deque()  # slow, and not yet written
-        self._allowance, self._allowance_at = float(BURST), monotonic()
+        self._allowance, self._allowance_at = float(BURST), time.monotonic()
         self._skipped = 0
         self._sampler = sampler.current()
         self._sampler.subscribe(self)
@@ -41,7 +41,7 @@ class SlowRequests(sampler.Client):
         """Whether it will write the profile of this request, which has just ended."""
         if not request.may_be_slow or (request.seconds or 0) < self._threshold:
             return False
-        now = monotonic()
+        now = time.monotonic()
         allowance = min(self._allowance + (now - self._allowance_at) * PER_SECOND, BURST)
         self._allowance, self._allowance_at = allowance - (allowance >= 1), now
         if allowance < 1 or len(self._ended) >= 2 * BURST:
@@ -56,11 +56,11 @@ class SlowRequests(sampler.Client):
         return first.began + (first.seconds or 0) + _GRACE_SECONDS if first else math.inf
 
     def export(self) -> None:
-        self._write_until(monotonic())
+        self._write_until(time.monotonic())
 
     def finish(self) -> None:
         self._sampler.unsubscribe(self)
-        self._write_until(monotonic() + _GRACE_SECONDS)
+        self._write_until(time.monotonic() + _GRACE_SECONDS)
         self._totals.forget()
 
     def _write_until(self, moment: float) -> None:
@@ -79,7 +79,7 @@ class SlowRequests(sampler.Client):
         if self.options.mode != "wall":
             notices.append("this shows its CPU time only: mode='wall' shows where it waited")
         data = data._replace(
-            start_ns=time_ns() - int((monotonic() - request.began) * 1e9),
+            start_ns=time.time_ns() - int((time.monotonic() - request.began) * 1e9),
             duration_ns=int(seconds * 1e9),
             notices=(*notices, *data.notices),
         )

@@ -1,7 +1,6 @@
 """What a middleware has running in one process."""
 
 import atexit
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -10,6 +9,7 @@ from selfprof._profiler import lifecycle, session
 from selfprof._record import posts, sampler
 from selfprof._support.errors import Error
 from selfprof._support.options import Options
+from selfprof._support.system import os
 from selfprof._web import servers
 from selfprof._web.failures import attempt
 from selfprof._web.request import Request

@@ -1,6 +1,5 @@
 """The records of one segment to blocks of rows. Raises ValueError at anything malformed."""
 
-import os
 import zlib
 from collections.abc import Callable
 from itertools import accumulate
@@ -24,6 +23,7 @@ from selfprof._model.recording import (
     value_types_of,
 )
 from selfprof._support.pacing import breathe
+from selfprof._support.system import os
 from selfprof._support.text import MAX_LABEL_KEY_BYTES, MAX_LABEL_VALUE_BYTES, Labels, valid_text
 
 _MAX_TABLE_BYTES = 256 << 20  # of frames, and again of stacks and label sets

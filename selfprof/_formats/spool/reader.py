@@ -1,7 +1,5 @@
 """Reading a spool file in bounded memory: whole, between two times, or while it grows."""
 
-import os
-import time
 import zlib
 from bisect import bisect_left
 from collections import deque
@@ -13,6 +11,7 @@ from selfprof._formats.spool.decoder import Block, Decoder
 from selfprof._formats.spool.promises import Promises
 from selfprof._model.recording import Recording, Window
 from selfprof._support.errors import Error, FormatError
+from selfprof._support.system import open, os, time
 
 Progress = Callable[[str], None]
 

@@ -155,10 +155,6 @@ void sp_thread_begin(bool unblock) {
     pthread_mutex_unlock(&threads_lock);
 }
 
-uintptr_t sp_thread_ident(void) {
-    return (uintptr_t)pthread_self();
-}
-
 static bool is_alive(pid_t tid) {
     return clock_ns(thread_clock(tid, CLOCK_EXACT)) >= 0;
 }

@@ -1,10 +1,10 @@
 """A unit's line table: runs the line program (DWARF 5, section 6.2) into three arrays."""
 
-import os
 from array import array
 from bisect import bisect_right
 from typing import Any
 
+from selfprof._support.system import os
 from selfprof._support.text import valid_text
 from selfprof._symbols.dwarf.streams import Clock, leb128
 

@@ -1,10 +1,9 @@
 """Debug sections as streams that hold little in memory, and stop when the time is up."""
 
-import os
 from tempfile import SpooledTemporaryFile
-from time import thread_time
 
 from selfprof._support.pacing import breathe
+from selfprof._support.system import os, time
 from selfprof._symbols.compression import unpack, unpacked_size
 from selfprof._symbols.elf import ElfFile, Section
 
@@ -23,11 +22,11 @@ class Clock:
     """Counts this thread's CPU time, so that a busy machine gives the same profile."""
 
     def __init__(self, seconds: float) -> None:
-        self._deadline = thread_time() + seconds
+        self._deadline = time.thread_time() + seconds
 
     def tick(self) -> None:
         breathe()
-        if thread_time() >= self._deadline:
+        if time.thread_time() >= self._deadline:
             raise OutOfTime
 
 
