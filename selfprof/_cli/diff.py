@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from selfprof._cli import inputs, outputs
+from selfprof._cli import download, inputs, outputs
 from selfprof._cli.progress import Progress
 from selfprof._formats.files import write_atomically
-from selfprof._reports import diff, html, svg, text
+from selfprof._reports import diff, html, svg
 from selfprof._reports.comparison import compare
 from selfprof._reports.terminal import UNLIMITED, Page, Span
 from selfprof._support.errors import OptionError
@@ -17,10 +17,10 @@ _MAX_LISTED = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", help="a profile, or a directory of them")
+    parser.add_argument("old", metavar="OLD", help="a profile, a directory of them or a URL")
     parser.add_argument("new", metavar="NEW", help="the one to compare with it")
     outputs.add_output_flags(parser, _SUFFIXES)
-    inputs.add_limit_flag(parser, text.TOP_FUNCTIONS)
+    inputs.add_limit_flag(parser)
     parser.add_argument(
         "--threshold",
         metavar="PERCENT",
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="scale OLD to the total of NEW, for profiles of unequal amounts of work",
     )
+    inputs.add_style_flags(parser)
     inputs.add_filter_flags(parser)
     inputs.add_spool_flags(parser)
 
@@ -40,18 +41,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     paths = (arguments.old, arguments.new)
     suffix = outputs.output_suffix(arguments.output, _SUFFIXES, paths)
+    names = download.without_secrets(arguments.old), download.without_secrets(arguments.new)
     with Progress("reading") as progress:
         old, new = (
             inputs.with_parked_if_wanted(inputs.read([path], arguments, progress), arguments)
             for path in paths
         )
         progress.say("comparing")
-        comparison = compare(old, new, normalize=arguments.normalize)
+        comparison = compare(
+            old, new, normalize=arguments.normalize, names=names, style=inputs.style_of(arguments)
+        )
         regressions = []
         if arguments.threshold is not None:
-            for path, side in zip(paths, (comparison.old, comparison.new), strict=True):
+            for side in comparison.old, comparison.new:
                 if not side.stacks:  # or a broken benchmark would pass for ever
-                    raise OptionError(f"{path} has no samples to hold against the threshold")
+                    raise OptionError(f"{side.name} has no samples to hold against the threshold")
             regressions = diff.regressions(comparison, arguments.threshold)
 
         def fill(page: Page) -> Page:

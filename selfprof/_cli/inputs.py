@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from functools import partial
 
 from selfprof._analysis.loading import load
+from selfprof._cli import download
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._cli.progress import Progress
 from selfprof._model import label_keys, operations
 from selfprof._model.profile import ProfileData
+from selfprof._reports.style import Style
+from selfprof._reports.text import TOP_FUNCTIONS
 from selfprof._reports.view import showing, shown_samples, shown_type, total_of, unparked
 from selfprof._reports.words import amount, listed, percent
 from selfprof._support.errors import OptionError
@@ -59,15 +62,47 @@ def add_spool_flags(parser: argparse.ArgumentParser, *, time_range: bool = True)
     add_option_flags(group, ("dwarf", "debug_dirs", "interpreter_frames"))
 
 
-def add_limit_flag(parser: argparse.ArgumentParser, default: int) -> None:
+def add_limit_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n",
         "--limit",
         metavar="N",
         type=_count,
-        default=default,
-        help="rows in a table, or 0 for all (default: %(default)s)",
+        default=_NotGiven(TOP_FUNCTIONS),
+        help="rows in a table (default: up to %(default)s); 0 for all rows and all frames",
     )
+
+
+class _NotGiven(int):
+    """A default that can be told from the same number on the command line."""
+
+
+def given_limit(arguments: argparse.Namespace) -> int | None:
+    return None if isinstance(arguments.limit, _NotGiven) else int(arguments.limit)
+
+
+def add_style_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what a report shows")
+    choice = group.add_mutually_exclusive_group()
+    for flag, detail, purpose in (
+        ("--all-frames", "all", "show every C frame, and the insides of imports"),
+        ("--python-only", "python", "show Python frames alone"),
+    ):
+        choice.add_argument(flag, dest="detail", action="store_const", const=detail, help=purpose)
+    group.add_argument(
+        "--mine",
+        metavar="PACKAGE",
+        action="append",
+        default=[],
+        help="count an installed package, or a path, as your own code (may be repeated)",
+    )
+
+
+def style_of(arguments: argparse.Namespace) -> Style:
+    """`-n 0` has the functions of `go tool pprof -top`, so it folds nothing."""
+    is_whole = getattr(arguments, "limit", None) == 0
+    wants_all = is_whole or given_options(arguments).get("interpreter_frames")
+    return Style(arguments.detail or ("all" if wants_all else None), tuple(arguments.mine))
 
 
 def _label(text: str, prefix: str = "") -> tuple[str, str]:
@@ -97,10 +132,14 @@ def number(text: str, low: float, high: float) -> float:
 def read(
     paths: Sequence[str], arguments: argparse.Namespace, progress: Progress, *, timed: bool = False
 ) -> ProfileData:
-    """The sum of the files and directories, filtered."""
+    """The sum of the files, directories and URLs, filtered."""
 
     def read_one(path: str) -> ProfileData:
-        progress.say(f"reading {path}")
+        progress.say(f"reading {download.without_secrets(path)}")
+        if download.is_url(path):
+            if arguments.since is not None or arguments.until is not None:
+                raise OptionError("only a spool can be sliced by time; a URL takes ?seconds=N")
+            return download.fetch(path)
         profile = load(
             path,
             since=arguments.since,

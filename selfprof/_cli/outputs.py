@@ -11,7 +11,10 @@ from selfprof._support.errors import OptionError
 def add_output_flags(parser: argparse.ArgumentParser, suffixes: Sequence[str]) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help=f"write {', '.join(suffixes)}")
     parser.add_argument(
-        "--no-source", dest="source", action="store_false", help="keep source code out of .html"
+        "--no-source",
+        dest="source",
+        action="store_false",
+        help="keep source code out of the report",
     )
 
 

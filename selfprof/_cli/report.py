@@ -10,7 +10,7 @@ from selfprof._formats.files import write_atomically
 from selfprof._formats.suffixes import FINISHED
 from selfprof._model import operations
 from selfprof._model.profile import ProfileData
-from selfprof._reports import html, text
+from selfprof._reports import html, svg, text
 from selfprof._reports.terminal import UNLIMITED, Page
 from selfprof._reports.words import printable
 
@@ -23,10 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "files",
         metavar="FILE",
         nargs="+",
-        help="a pprof file, a spool, folded stacks or a directory of them; several are added up",
+        help="a pprof file, a spool, folded stacks, a directory of them or the URL of a "
+        "/debug/pprof route; several are added up",
     )
     outputs.add_output_flags(parser, FINISHED)
-    inputs.add_limit_flag(parser, text.TOP_FUNCTIONS)
+    inputs.add_limit_flag(parser)
     parser.add_argument(
         "--group-by",
         metavar="KEY",
@@ -34,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="split by a label, such as thread, endpoint or state (may be repeated)",
     )
+    inputs.add_style_flags(parser)
     inputs.add_filter_flags(parser)
     inputs.add_spool_flags(parser)
 
@@ -41,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     suffix = outputs.output_suffix(arguments.output, FINISHED, arguments.files)
     page = Page(UNLIMITED, color=False) if suffix else Page.suiting(sys.stdout)
+    style, source = inputs.style_of(arguments), arguments.source
     with Progress("reading") as progress:
         data = inputs.read(arguments.files, arguments, progress, timed=suffix in _WITH_TIMES)
         progress.say("making the report")
@@ -48,11 +51,14 @@ def main(arguments: argparse.Namespace) -> int:
         if suffix in _VIEWS:
             data = inputs.with_parked_if_wanted(data, arguments)
         if suffix in (None, ".txt"):
-            text.add_report(page, data, arguments.limit, arguments.group_by)
+            limit = inputs.given_limit(arguments)
+            text.add_report(page, data, limit, arguments.group_by, style=style, source=source)
         if suffix == ".txt":
             write_atomically(arguments.output, f"{page}\n".encode())
         elif suffix == ".html":
-            write_atomically(arguments.output, html.encode(data, source=arguments.source))
+            write_atomically(arguments.output, html.encode(data, source=source))
+        elif suffix == ".svg":
+            write_atomically(arguments.output, svg.encode(data, style))
         elif suffix:
             write_atomically(arguments.output, encoder_for(suffix)(data))
     if suffix is None:

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--once", action="store_true", help="print one table and exit, as in a pipe"
     )
+    inputs.add_style_flags(parser)
     inputs.add_filter_flags(parser)
     inputs.add_spool_flags(parser, time_range=False)
 
@@ -58,7 +59,7 @@ def main(arguments: argparse.Namespace) -> int:
     page.flow([Span(words, "warning") for words in recent.state()])
     data = _shown(recent.parts, arguments)
     text.add_header(page, data)
-    text.add_functions(page, view_of(data), text.TOP_FUNCTIONS)
+    text.add_functions(page, view_of(data, inputs.style_of(arguments)), text.TOP_FUNCTIONS)
     page.write(sys.stdout)
     return 0
 
@@ -131,7 +132,8 @@ def _watch(recent: _Recent, arguments: argparse.Namespace) -> None:
                     data = _shown(parts, arguments)
                     text.add_header(page, data)
                     rows = max(screen.height - len(page.lines) - _TABLE_OVERHEAD, 1)
-                    text.add_functions(page, view_of(data), rows, by_total=by_total)
+                    view = view_of(data, inputs.style_of(arguments))
+                    text.add_functions(page, view, rows, by_total=by_total)
                 screen.draw(page.lines)
             key = screen.key(_POLL_SECONDS)
             if key in ("q", "Q"):

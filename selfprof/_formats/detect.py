@@ -6,9 +6,10 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
+from json import detect_encoding
 from typing import Any, BinaryIO
 
-from selfprof._formats import folded
+from selfprof._formats import austin, folded, foreign
 from selfprof._formats.pprof import reader as pprof
 from selfprof._formats.spool.layout import MAGIC as SPOOL_MAGIC
 from selfprof._model.profile import ProfileData
@@ -21,11 +22,12 @@ _STEP_BYTES = 1 << 20
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
-_CONTROL_BYTE = re.compile(rb"[\x00-\x08\x10-\x12]")  # every pprof begins with some; text has none
+_HEAD_BYTES = 4096
+_CONTROL = re.compile(r"[\x00-\x08\x10-\x12]")  # every pprof begins with some; text has none
 
 
 def read(file: BinaryIO) -> ProfileData:
-    """pprof or folded stacks: plain, gzip or zstd."""
+    """pprof, folded stacks or Austin's samples: plain, gzip or zstd."""
     content = b"".join(_chunks(file, MAX_BYTES, "it is"))
     if content.startswith(_GZIP_MAGIC):
         content = _expand(content, gzip, (gzip.BadGzipFile, zlib.error))
@@ -36,9 +38,19 @@ def read(file: BinaryIO) -> ProfileData:
         raise FormatError("the file is empty")
     if content.startswith(SPOOL_MAGIC):
         raise FormatError("a spool can be read only from a regular file, without compression")
-    if folded.wide_encoding(content) or not _CONTROL_BYTE.search(content, 0, 4096):
+    head = content[:_HEAD_BYTES].decode(detect_encoding(content), "replace")
+    if austin.is_austin(head):
+        return austin.decode(content)
+    foreign.refuse(content)
+    if not _CONTROL.search(content[:_HEAD_BYTES].decode("latin-1")):
         return folded.decode(content)
-    return pprof.decode(content)
+    try:
+        return pprof.decode(content)
+    except FormatError:
+        # Text in UTF-16 or UTF-32 has zero bytes too, but no control characters, and has spaces.
+        if _CONTROL.search(head) or not re.search(r"[ \t\r\n]", head):
+            raise
+    return folded.decode(content)
 
 
 def _chunks(file: BinaryIO, limit: int, subject: str) -> Iterator[bytes]:

@@ -1,9 +1,10 @@
 """Folded stacks, as flamegraph.pl reads them: `root;caller;leaf 42` on each line."""
 
-import codecs
 import io
 import re
 from collections import Counter
+from collections.abc import Iterator
+from json import detect_encoding
 
 from selfprof._model.profile import SAMPLES, Frame, IndexedSample, Location, ProfileData
 from selfprof._support.errors import FormatError
@@ -49,28 +50,22 @@ def _escape(name: str) -> str:
     return _SPECIAL.sub(spell, name) or "[unknown]"
 
 
-def wide_encoding(content: bytes) -> str | None:
-    """UTF-16 or UTF-32, if that is how the text was saved."""
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if re.match(rb"(?:[\t-~]\0){4}", content):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(?:\0[\t-~]){4}", content) else None
-
-
-def decode(content: bytes) -> ProfileData:
-    encoding = wide_encoding(content) or "utf-8"
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding, "backslashreplace")
-    names: Memo[str, int] = numbering()
-    indexes = Memo[str, int](lambda name: names[name.strip() or "[unknown]"])
-    totals: Counter[tuple[int, ...]] = Counter()
+def text_lines(content: bytes) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers, from UTF-8, UTF-16 or UTF-32."""
+    lines = io.TextIOWrapper(io.BytesIO(content), detect_encoding(content), "backslashreplace")
     for number, line in enumerate(lines, 1):
         if number > MAX_LINES:
             raise FormatError(f"too large: it has over {MAX_LINES:,} lines")
-        line = line.strip().strip("\ufeff\x1a").strip()  # files joined by cat keep their marks
-        if not line or line.startswith("#"):
+        if line := line.strip().strip("\ufeff\x1a").strip():  # files joined by cat keep their marks
+            yield number, line
+
+
+def decode(content: bytes) -> ProfileData:
+    names: Memo[str, int] = numbering()
+    indexes = Memo[str, int](lambda name: names[name.strip() or "[unknown]"])
+    totals: Counter[tuple[int, ...]] = Counter()
+    for number, line in text_lines(content):
+        if line.startswith("#"):
             continue
         *stack, last = line.rsplit(None, 1)
         count = _COUNT.fullmatch(last)

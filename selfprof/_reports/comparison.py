@@ -4,6 +4,9 @@ from math import sqrt
 from typing import NamedTuple
 
 from selfprof._model.profile import SAMPLES, ProfileData, ValueType
+from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.origins import Origins
+from selfprof._reports.style import DEFAULT, Style
 from selfprof._reports.view import (
     Cost,
     Function,
@@ -41,7 +44,8 @@ class FunctionChange(NamedTuple):
 
 
 class Side(NamedTuple):
-    data: ProfileData  # shows the value that is compared
+    name: str  # of its file
+    data: ProfileData  # shows the value that is compared, and has all its frames
     stacks: dict[Stack, int]
     quantum: float  # the value that one sample stands for
     scale: float = 1  # `stacks` and `quantum` have been multiplied by this
@@ -56,6 +60,7 @@ class Comparison(NamedTuple):
     functions: list[Function]
     old: Side
     new: Side
+    style: Style
 
     def change(self, old: int, new: int) -> Change:
         """Sample counts are taken as Poisson, with the mean that both sides together suggest."""
@@ -89,14 +94,30 @@ def relative(change: Change) -> str:
     return f"{change.growth / abs(change.old):+,.1%}" if change.new else "gone"
 
 
-def compare(old: ProfileData, new: ProfileData, *, normalize: bool = False) -> Comparison:
+def compare(
+    old: ProfileData,
+    new: ProfileData,
+    *,
+    normalize: bool = False,
+    names: tuple[str, str] = ("", ""),
+    style: Style = DEFAULT,
+) -> Comparison:
     """With `normalize`, the old profile is scaled to the total of the new, so shares compare."""
-    value_type, functions = _common_type(old, new), Functions()
-    before, after = (_side(showing(data, value_type), functions) for data in (old, new))
+    value_type, origins = _common_type(old, new), Origins(style, old, new)
+    functions, detail = Functions(origins), detail_of(style, old, new)
+
+    def side(name: str, data: ProfileData) -> Side:
+        data = showing(data, value_type)
+        folded = fold(data, origins, detail)
+        stacks = functions.stacks(folded.locations, shown_samples(folded), -1)
+        return Side(name, data, stacks, _quantum(data))
+
+    before, after = map(side, names, (old, new))
     if normalize and before.total > 0 and after.total > 0:
         scale = after.total / before.total
-        before = Side(before.data, _scaled(before.stacks, scale), before.quantum * scale, scale)
-    return Comparison(value_type, functions.all, before, after)
+        stacks = _scaled(before.stacks, scale)
+        before = before._replace(stacks=stacks, quantum=before.quantum * scale, scale=scale)
+    return Comparison(value_type, functions.all, before, after, style)
 
 
 def _scaled(stacks: dict[Stack, int], scale: float) -> dict[Stack, int]:
@@ -117,10 +138,6 @@ def _common_type(old: ProfileData, new: ProfileData) -> ValueType:
         first, second = ("/".join(it) for it in defaults)
         raise OptionError(f"cannot compare a profile of {first} with one of {second}")
     return common[-1]
-
-
-def _side(data: ProfileData, functions: Functions) -> Side:
-    return Side(data, functions.stacks(data.locations, shown_samples(data), -1), _quantum(data))
 
 
 def _quantum(data: ProfileData) -> float:

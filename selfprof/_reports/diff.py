@@ -13,7 +13,8 @@ def add_report(page: Page, comparison: Comparison, limit: int) -> None:
     """Tables have `limit` rows, or all if that is 0."""
     for name, side in ("Old", comparison.old), ("New", comparison.new):
         summary = summarize(side.data)
-        page.flow([Span(f"{name}: {summary.title}", "bold"), *map(Span, summary.facts)])
+        first, *rest = filter(None, (side.name, summary.title, *summary.facts))
+        page.flow([Span(f"{name}: {first}", "bold"), *map(Span, rest)])
     overall = comparison.overall()
     page.paragraph(
         f"Total {comparison.value_type.name}: {comparison.describe(overall)}", _style(overall)

@@ -1,23 +1,30 @@
 """What a reader should know before any function: how long, what kind of time, what is missing."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from selfprof._model import label_keys, markers
-from selfprof._model.profile import CPU, SAMPLES, WALL, IndexedSample, ProfileData
+from selfprof._model.profile import CPU, SAMPLES, WALL, ProfileData
 from selfprof._reports.comparison import Comparison
+from selfprof._reports.folding import ABOUT_NATIVE
+from selfprof._reports.origins import has_python, is_interpreter
+from selfprof._reports.processes import callerless_pool_ns, has_pools
 from selfprof._reports.view import is_parked, shown_samples, shown_type, suspension_test, total_of
 from selfprof._reports.words import amount, counted, percent, printable
+from selfprof._support.memo import Memo
 from selfprof._support.pacing import breathe
 
 _UNEXPLAINED = {
     markers.LOST: "sampled, but there was no room to keep it",
     markers.UNSAMPLED: "CPU time that no sample reported",
     markers.SELFPROF: "the profiler's own threads",
+    markers.OTHER_PROCESSES: "CPU time of descendants that could not be sampled",
 }
 _NEGLIGIBLE_SHARE = 0.005
 _NOTICED_SHARE = 0.02
-_STATES = {
+_NOTICED_POOL_SHARE = 0.1
+STATES = {
     "running": "running",
     "runnable": "waiting for a core",
     "gil": "waiting for the GIL",
@@ -53,8 +60,24 @@ def summarize(data: ProfileData) -> Summary:
         cpu_split=_cpu_split(by_leaf, data.system_ns),
         wall_split=_wall_split(data) if is_wall else [],
         parked_ns=total_of(filter(is_parked, data.samples), -1) if is_wall else 0,
-        notices=notices + [printable(notice) for notice in data.notices],
+        notices=notices
+        + _pool_notices(data, cpu_ns)
+        + [printable(notice) for notice in data.notices],
     )
+
+
+def _pool_notices(data: ProfileData, cpu_ns: int) -> list[str]:
+    pool_ns = callerless_pool_ns(data)
+    if pool_ns <= _NOTICED_POOL_SHARE * abs(cpu_ns):
+        return []
+    advice = (
+        "for which the option pools could not tell one caller"
+        if has_pools(data)
+        else "apart from the code that they work for. "
+        "Record with the option pools (pools=True, or --pools) to put it under that code"
+    )
+    share = percent(pool_ns, cpu_ns)
+    return [f"{amount(pool_ns, CPU.unit)} ({share}) of the CPU time is in pool threads, {advice}"]
 
 
 def comparison_notices(comparison: Comparison) -> list[str]:
@@ -101,36 +124,39 @@ def _facts(data: ProfileData, cpu_ns: int) -> list[str]:
 def _cpu_by_leaf(data: ProfileData) -> Counter[str]:
     sums: Counter[str] = Counter()
     if CPU in data.value_types:
-        column = data.value_types.index(CPU)
+        column, kind_of = data.value_types.index(CPU), cpu_kinds(data)
         for sample in data.samples:
             breathe()
-            sums[_leaf_kind(data, sample)] += sample.values[column]
-        if not _has_python(data):
+            sums[kind_of(sample.stack)] += sample.values[column]
+        if not has_python(data):
             sums["foreign"] = sums.pop("native", 0)
     return sums
 
 
-def _has_python(data: ProfileData) -> bool:
-    return any(location.frames[0].kind == "python" for location in data.locations)
+def cpu_kinds(data: ProfileData) -> Callable[[tuple[int, ...]], str]:
+    """Tells what a stack was running: "Python", "native", "system" or the name of a marker.
 
+    Which of the interpreter's frames a profile has depends on its symbols, so they decide nothing.
+    """
 
-def _leaf_kind(data: ProfileData, sample: IndexedSample) -> str:
-    for index in sample.stack:
+    def verdict(index: int) -> str | None:
         frame = data.locations[index].frames[0]
-        if frame.kind != "marker":
-            return frame.kind
-        if frame.name in _UNEXPLAINED:
-            return frame.name
-        if frame.name == markers.NATIVE_GAP:
-            break
-    return "native"
+        if frame.kind == "marker":
+            is_native = frame.name in (*ABOUT_NATIVE, markers.NO_PYTHON, markers.POOL)
+            return frame.name if frame.name in _UNEXPLAINED else "native" if is_native else None
+        if frame.kind == "native":
+            return None if is_interpreter(frame.library) else "native"
+        return "Python" if frame.kind == "python" else "system"
+
+    verdicts = Memo(verdict).__getitem__
+    return lambda stack: next(filter(None, map(verdicts, stack)), "native")
 
 
 def _cpu_split(by_leaf: Counter[str], system_ns: int) -> list[tuple[str, int]]:
     whole = sum(by_leaf.values())
     if "foreign" in by_leaf or whole <= 0 or min(by_leaf.values()) < 0:
         return []
-    python, native, system = by_leaf["python"], by_leaf["native"], by_leaf["kernel"]
+    python, native, system = by_leaf["Python"], by_leaf["native"], by_leaf["system"]
     # Without kernel frames, a sample in a system call ends in whatever made the call.
     hidden = max(system_ns - system, 0)
     from_native = min(hidden, native)
@@ -153,6 +179,6 @@ def _wall_split(data: ProfileData) -> list[tuple[str, int]]:
             markers.AWAITING if is_suspended(sample) else dict(sample.labels).get(label_keys.STATE)
         )
         sums[state] += sample.values[-1]
-    split = [(words, sums.pop(state)) for state, words in _STATES.items() if sums[state] > 0]
+    split = [(words, sums.pop(state)) for state, words in STATES.items() if sums[state] > 0]
     rest = sum(sums.values())
     return [*split, ("other", rest)] if split and rest > 0 else split

@@ -9,6 +9,7 @@ from zlib import crc32
 
 from selfprof._model.profile import ProfileData
 from selfprof._reports.comparison import Comparison
+from selfprof._reports.style import DEFAULT, Style
 from selfprof._reports.summary import comparison_notices, parked_note, shares, summarize
 from selfprof._reports.tree import ROOT, Node, grow
 from selfprof._reports.view import Function, view_of
@@ -49,8 +50,8 @@ _Painter = Callable[[Node, Function], tuple[_Color, str]]
 """The colour of a box, and the figures that its tooltip gives."""
 
 
-def encode(data: ProfileData) -> bytes:
-    view, summary = view_of(data), summarize(data)
+def encode(data: ProfileData, style: Style = DEFAULT) -> bytes:
+    view, summary = view_of(data, style), summarize(data)
 
     def paint(node: Node, function: Function) -> tuple[_Color, str]:
         tint = crc32(function.name.encode()) % 8 / 32  # tells neighbours apart
@@ -79,7 +80,11 @@ def encode_comparison(comparison: Comparison) -> bytes:
         return color, comparison.describe(change)
 
     total = f"Total {comparison.value_type.name}: {comparison.describe(comparison.overall())}"
-    lines = [total, *(f"Note: {notice}" for notice in comparison_notices(comparison))]
+    files = " to ".join(filter(None, (comparison.old.name, comparison.new.name)))
+    lines = [
+        f"{files} · {total}" if files else total,
+        *(f"Note: {notice}" for notice in comparison_notices(comparison)),
+    ]
     legend = [("grew", _WORSE), ("shrank", _BETTER), ("within noise", _NEUTRAL)]
     root = grow(comparison.new.stacks, _MIN_SHARE, comparison.old.stacks)
     return _picture(lines, legend, root, comparison.functions, paint)

@@ -80,6 +80,7 @@ class Row(NamedTuple):
     note: str = ""
     indent: str = ""
     figure_style: str = ""
+    code: str = ""  # a line of source, which follows the name and loses its end first
 
 
 def at_most(rows: list[Row], limit: int, noun: str) -> list[Row]:
@@ -138,25 +139,44 @@ class Page:
     def paragraph(self, text: str, style: str = "") -> None:
         self.flow([Span(word, style) for word in printable(text).split(" ")], " ")
 
-    def table(self, headings: Sequence[str], rows: Sequence[Row]) -> None:
-        """After an empty line. The last heading stands over the names."""
+    def table(
+        self, headings: Sequence[str], rows: Sequence[Row], *, keep_notes: bool = False
+    ) -> None:
+        """After an empty line. The last heading stands over the names.
+
+        With `keep_notes`, all notes go on lines of their own if one of them does not fit.
+        """
         self.line()
         rows = [Row(headings[:-1], Span(headings[-1], "bold"), figure_style="bold"), *rows]
         widths = [max(map(len, column)) for column in zip(*(r.figures for r in rows), strict=True)]
-        for row in rows:
+        margin = sum(widths) + 2 * len(widths)
+        room = self.width - margin
+        texts = [_fitted(row, room) for row in rows]
+        notes = [f"  {printable(row.note)}" if row.note else "" for row in rows]
+        fits = [columns("".join(it) + note) <= room for it, note in zip(texts, notes, strict=True)]
+        below = keep_notes and not all(fits)
+        for row, (indent, name, code), note, fit in zip(rows, texts, notes, fits, strict=True):
             figures = "".join(f"{text:>{n}}  " for text, n in zip(row.figures, widths, strict=True))
-            room = self.width - len(figures)
-            spare = max(room - _MIN_NAME_CELLS, 0)
-            indent = row.indent[max(len(row.indent) - spare, 0) :]
-            name = printable(row.name.text)
-            if row.name.style == "native" and columns(name) > room - len(indent):
-                name = without_arguments(name)
-            name = shorten(name, room - len(indent))
-            note = f"  {printable(row.note)}"
-            fits = row.note and len(indent) + columns(name) + columns(note) <= room
             self.line(
                 Span(figures, row.figure_style),
                 Span(indent, "dim"),
                 Span(name, row.name.style),
-                Span(note if fits else "", "dim"),
+                Span(code),
+                Span(note if fit and not below else "", "dim"),
             )
+            if below and note:
+                self.line(Span(" " * margin + "  " + shorten(note[2:], room - 2), "dim"))
+
+
+def _fitted(row: Row, room: int) -> tuple[str, str, str]:
+    """The indent, the name and the code."""
+    spare = max(room - _MIN_NAME_CELLS, 0)
+    indent = row.indent[max(len(row.indent) - spare, 0) :]
+    room -= len(indent)
+    name = printable(row.name.text)
+    if row.name.style == "native" and columns(name) > room:
+        name = without_arguments(name)
+    name = shorten(name, room)
+    room -= columns(name)
+    code = f"  {printable(row.code)}" if row.code else ""
+    return indent, name, code if columns(code) <= room else head(code, room - 1) + "…"

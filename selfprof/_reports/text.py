@@ -1,24 +1,31 @@
-"""The report for a terminal or a .txt file: a header, the top functions and a call tree."""
+"""The report for a terminal or a .txt file: the user's lines, the functions and a call tree."""
 
 import sys
 from collections import Counter
 from collections.abc import Sequence
 from typing import TextIO
 
-from selfprof._model.profile import WALL, Frame, ProfileData
+from selfprof._model import label_keys
+from selfprof._model.profile import WALL, ProfileData
 from selfprof._reports import gil, terminal
+from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.lines import OwnLine, likely_application, own_lines
+from selfprof._reports.origins import Origins
 from selfprof._reports.outline import outline
+from selfprof._reports.processes import processes
+from selfprof._reports.source import Excerpt, excerpts
+from selfprof._reports.style import DEFAULT, MINE_VARIABLE, Style
 from selfprof._reports.summary import parked_note, shares, summarize
 from selfprof._reports.terminal import Page, Row, Span, at_most
-from selfprof._reports.view import View, costs, origin_of, shown_samples, view_of
-from selfprof._reports.words import amount, counted, listed, percent
-from selfprof._support.memo import Memo
-from selfprof._support.pacing import breathe
+from selfprof._reports.view import View, costs, shown_samples, unfolded_view
+from selfprof._reports.words import amount, columns, counted, listed, percent, printable
 
 TOP_FUNCTIONS = 15
+TOP_LINES = 10
 _TREE_LINES = 40
-_OWN_LINES = 6
-_MIN_LINE_SHARE = 0.01
+_MIN_LINE_SHARE = 0.005
+_MIN_CALLEE_SHARE = 0.1
+_MAX_PLACE_CELLS = 32
 _GIL_ROWS = 8
 _MIN_GIL_SHARE = 0.001
 
@@ -42,15 +49,36 @@ def encode(data: ProfileData) -> bytes:
 
 
 def add_report(
-    page: Page, data: ProfileData, limit: int = TOP_FUNCTIONS, label_keys: Sequence[str] = ()
+    page: Page,
+    data: ProfileData,
+    limit: int | None = None,
+    keys: Sequence[str] = (),
+    *,
+    style: Style = DEFAULT,
+    source: bool = True,
 ) -> None:
-    """Tables have `limit` rows, or all if that is 0. Each of `label_keys` gets one of its own."""
-    view = view_of(data)
+    """Tables have `limit` rows, or all if that is 0. Each label in `keys` gets one of its own."""
+    origins, detail = Origins(style, data), detail_of(style, data)
+    folded = fold(data, origins)
+    view = unfolded_view(folded if detail == "folded" else fold(data, origins, detail), origins)
+    rows = TOP_FUNCTIONS if limit is None else limit
     add_header(page, data)
-    for key in label_keys:
-        _add_label(page, data, key, view, limit)
-    add_functions(page, view, limit)
-    _add_own_lines(page, data, view)
+    for name in origins.unmatched:
+        page.paragraph(f"Note: {name} is declared yours, but no sample is in it", "warning")
+    for key in keys:
+        _add_label(page, data, key, view, rows)
+    if lines := own_lines(folded, origins):
+        _add_own_lines(page, lines, view, limit, data.start_ns if source else None)
+    elif package := likely_application(data):
+        page.line()
+        page.paragraph(
+            "No sample is in code of yours. If your application is an installed package, name it:"
+            f" `selfprof report --mine {package}`, or {MINE_VARIABLE}={package}.",
+            "dim",
+        )
+    if label_keys.PID not in keys:
+        _add_processes(page, data, view, rows)
+    add_functions(page, view, rows)
     _add_tree(page, view)
     _add_gil(page, data, view.total)
 
@@ -106,29 +134,75 @@ def add_functions(page: Page, view: View, limit: int, *, by_total: bool = False)
     page.table(("Self", "%", "Total", "%", "Function"), rows)
 
 
-def _add_own_lines(page: Page, data: ProfileData, view: View) -> None:
-    """The table of functions can be all library and native code. These lines asked for it."""
+def _add_own_lines(
+    page: Page, lines: list[OwnLine], view: View, limit: int | None, start_ns: int | None
+) -> None:
+    """`start_ns` tells a file that has changed since. Without it, no source is read."""
 
-    def innermost_own(index: int) -> Frame | None:
-        return next((it for it in data.locations[index].frames if origin_of(it) == "user"), None)
+    def figures(value: int) -> tuple[str, str]:
+        return amount(value, view.value_type.unit), percent(value, view.total)
 
-    own_frame = Memo(innermost_own).__getitem__
-    sums: Counter[Frame] = Counter()
-    for sample in shown_samples(data):
-        breathe()
-        if frame := next(filter(None, map(own_frame, sample.stack)), None):
-            sums[frame] += sample.values[-1]
+    if limit is None:
+        worthy = sum(abs(it.cost) >= _MIN_LINE_SHARE * view.total for it in lines)
+        limit = min(max(worthy, 1), TOP_LINES)
+    shown = lines[: limit or None]
+    wanted: dict[str, set[int]] = {}
+    for line in shown:
+        wanted.setdefault(line.frame.filename, set()).add(line.frame.line)
+    sources = {} if start_ns is None else excerpts(wanted, start_ns)
+    files = _short_paths(list(wanted))
+    places = [printable(f"{files[it.frame.filename]}:{it.frame.line}") for it in shown]
+    width = min(max(map(columns, places)), _MAX_PLACE_CELLS)
     rows = [
-        Row(
-            (amount(value, view.value_type.unit), percent(value, view.total)),
-            Span(frame.name, "user"),
-            f"{frame.filename.rpartition('/')[2]}:{frame.line}",
-        )
-        for frame, value in sums.most_common(_OWN_LINES)
-        if frame.line and value > _MIN_LINE_SHARE * view.total
+        _line_row(line, figures(line.cost), place + " " * (width - columns(place)), sources)
+        for line, place in zip(shown, places, strict=True)
     ]
+    if rest := lines[len(shown) :]:
+        more = Span(f"… {counted(len(rest), 'more line')}", "dim")
+        rows.append(Row(figures(sum(it.cost for it in rest)), more))
+    if outside := view.total - sum(abs(it.cost) for it in lines):
+        rows.append(Row(figures(outside), Span("not under any line of yours", "dim")))
+    heading = "Your lines, with the library and native code they call"
+    page.table(("Cost", "%", heading), rows, keep_notes=True)
+    if changed := [files[path] for path, it in sources.items() if it.changed]:
+        note = f"Newer than the profile, so lines may have moved: {listed(changed, 3)}"
+        page.paragraph(note, "warning")
+
+
+def _line_row(
+    line: OwnLine, figures: Sequence[str], place: str, sources: dict[str, Excerpt]
+) -> Row:
+    frame, note = line.frame, line.frame.name
+    if _MIN_CALLEE_SHARE <= line.callee_cost / line.cost <= 1:  # values can have both signs
+        note += f" · {line.callee_cost / line.cost:.0%} in {line.callee}"
+    source = sources.get(frame.filename)
+    code = source.lines.get(frame.line, "").strip() if source else ""
+    return Row(figures, Span(place, "user"), note, code=code)
+
+
+def _short_paths(paths: list[str]) -> dict[str, str]:
+    """Of each path, the shortest end that tells it from the others."""
+    short: dict[str, str] = {}
+    parts = 0
+    while rest := [it for it in paths if it not in short]:
+        parts += 1
+        ends = {it: "/".join(it.split("/")[-parts:]) for it in rest}
+        counts = Counter(ends.values())
+        short |= {path: end for path, end in ends.items() if counts[end] == 1}
+    return short
+
+
+def _add_processes(page: Page, data: ProfileData, view: View, limit: int) -> None:
+    def row(value: int, pid: str, name: Span) -> Row:
+        return Row((amount(value, view.value_type.unit), percent(value, view.total), pid), name)
+
+    found = processes(data)
+    rows = [row(it.value, printable(it.pid), Span(it.name)) for it in found[: limit or None]]
+    if rest := found[len(rows) :]:
+        more = Span(f"… {len(rest):,} more", "dim")
+        rows.append(row(sum(it.value for it in rest), "", more))
     if rows:
-        page.table(("Cost", "%", "Your lines, with the library and native code they call"), rows)
+        page.table(("Total", "%", "PID", "Process"), rows)
 
 
 def _add_tree(page: Page, view: View) -> None:

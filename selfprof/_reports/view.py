@@ -1,24 +1,22 @@
 """One value of a profile, by function: what every report starts from."""
 
-import re
 from collections.abc import Callable, Iterable
 from itertools import chain
 from operator import itemgetter
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from selfprof._model import label_keys, markers
 from selfprof._model.profile import WALL, Frame, IndexedSample, Location, ProfileData, ValueType
+from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.origins import Origin, Origins
+from selfprof._reports.style import DEFAULT, Style
 from selfprof._support.errors import FormatError
 from selfprof._support.pacing import breathe
-
-Origin = Literal["user", "library", "native", "kernel", "marker"]
 
 Stack = tuple[int, ...]
 """Indexes into a list of functions, root first."""
 
 _PARKED = (label_keys.PARKED, "yes")
-# Installed packages and the standard library, in any environment: the profile may be another's.
-_INSTALLED = re.compile(r"^<frozen |/(?:site|dist)-packages/|/lib(?:64)?/python3\.\d+t?/")
 
 
 class Function(NamedTuple):
@@ -35,33 +33,21 @@ class Function(NamedTuple):
             name = self.filename.rpartition("/")[2]
             return f"{name}:{self.first_line}" if self.first_line else name
         library = self.library.rpartition("/")[2]
-        return "" if self.name.startswith(library) else library
-
-
-def is_installed(filename: str) -> bool:
-    return _INSTALLED.search(filename) is not None
-
-
-def origin_of(frame: Frame) -> Origin:
-    if frame.kind == "python":
-        # What namedtuple and dataclass generate is in "<string>", but so is `python -c`.
-        generated = frame.filename == "<string>" and not frame.name.startswith("__main__.")
-        is_ours = frame.name.startswith("selfprof.")  # `pip install -e` leaves it in its clone
-        return "library" if generated or is_ours or is_installed(frame.filename) else "user"
-    return frame.kind
+        return "" if self.name.lstrip("[").startswith(library) else library
 
 
 class Functions:
     """Numbers the functions of one or more profiles. As in pprof, equal names are one function."""
 
-    def __init__(self) -> None:
+    def __init__(self, origins: Origins) -> None:
+        self._origins = origins
         self.all: list[Function] = []
         self._by_name: dict[str, int] = {}
 
     def index(self, frame: Frame) -> int:
         index = self._by_name.setdefault(frame.name, len(self.all))
         if index == len(self.all):
-            origin = origin_of(frame)
+            origin = self._origins(frame)
             self.all.append(
                 Function(frame.name, origin, frame.filename, frame.first_line, frame.library)
             )
@@ -149,9 +135,15 @@ def total_of(samples: Iterable[IndexedSample], column: int) -> int:
     return total
 
 
-def view_of(data: ProfileData) -> View:
+def view_of(data: ProfileData, style: Style = DEFAULT) -> View:
     """The profile's default value."""
-    functions, samples = Functions(), shown_samples(data)
+    origins = Origins(style, data)
+    return unfolded_view(fold(data, origins, detail_of(style, data)), origins)
+
+
+def unfolded_view(data: ProfileData, origins: Origins) -> View:
+    """Of the frames as they stand."""
+    functions, samples = Functions(origins), shown_samples(data)
     stacks = functions.stacks(data.locations, samples, -1)
     return View(shown_type(data), functions.all, stacks, total_of(samples, -1))
 

@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import struct
 import sys
 import threading
 import tracemalloc
@@ -11,7 +12,7 @@ import zlib
 import pytest
 from formats import made
 from formats.made import SERVICE_COUNTS, counts, encode, service
-from support import package, run, tool
+from support import go_pprof, package, run, run_python, tool
 
 from selfprof import Error, load
 from selfprof._formats import detect
@@ -124,6 +125,75 @@ def test_a_foreign_file_is_refused_by_name(tmp_path, read, content, message):
     with pytest.raises(FormatError, match=message) as caught:
         read(content)
     assert str(tmp_path / "file") in str(caught.value)
+
+
+def test_a_cprofile_file_is_named(tmp_path):
+    run_python(tmp_path, "import cProfile; cProfile.run('sum(range(9))', 'out.prof')")
+    with pytest.raises(FormatError, match=r"cProfile .*flameprof"):
+        load(tmp_path / "out.prof")
+
+
+MAPS = b"00400000-00500000 r-xp 00000000 00:00 0 /nowhere/app\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            struct.pack(f"{order}11{word}", 0, 3, 0, 10_000, 0, 5, 1, 0x401000, 0, 1, 0) + MAPS
+            for order in "<>"
+            for word in "IQ"
+        ),
+        b"heap profile: 1: 64 [1: 64] @ heapprofile\n1: 64 [1: 64] @ 0x401000\n",
+        b"goroutine profile: total 1\n1 @ 0x401000\n",
+        b"--- mutex:\ncycles/second=1000\nsampling period=1\n90 1 @ 0x401000\n",
+    ],
+    ids=range(7),
+)
+def test_an_older_pprof_file_is_named_with_a_command_that_converts_it(tmp_path, read, content):
+    with pytest.raises(FormatError, match=r"pprof's older .*`go tool pprof -proto -output new"):
+        read(content)
+    go_pprof("-proto", "-output", "new.pb.gz", "file", cwd=tmp_path)
+    assert len(list(load(tmp_path / "new.pb.gz").samples())) == 1
+
+
+def austin(mode, *values):
+    """As Austin 3.7 writes it."""
+    stack = "P7;T0:7;/srv/app.py:<module>:9;/usr/lib/python3.11/json/__init__.py:dumps:231"
+    lines = [f"{stack} {value}" for value in values]
+    head = f"# austin: 3.7.0\n# interval: 1000\n# mode: {mode}\n"
+    return "\n".join([head, *lines, "", "# duration: 5000\n"]).encode()
+
+
+@pytest.mark.parametrize(
+    ("content", "cpu_us", "wall_us"),
+    [
+        (austin("wall", 1200, 1300), 0, 2500),
+        (austin("cpu", 1200, 1300), 2500, 0),
+        (austin("full", "1200,0,-64", "1300,1,0"), 1200, 2500),
+        (austin("memory", 4096), 0, 0),
+    ],
+    ids=range(4),
+)
+def test_austins_microseconds_are_time(read, content, cpu_us, wall_us):
+    found = read(content)
+    assert (found.cpu_ns, found.wall_ns) == (cpu_us * 1000, wall_us * 1000)
+    assert found.duration_ns == 5_000_000
+    sample = next(found.samples())
+    assert [(it.name, it.line) for it in sample.frames] == [
+        ("json.dumps", 231),
+        ("app.<module>", 9),
+    ]
+    assert sample.labels == {"pid": 7, "thread": "0:7"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(austin("wall", "1.5"), "line 5 is not a sample"), (b"MOJ\3\1austin\0", "mojo2austin")],
+)
+def test_what_else_austin_writes_is_refused(read, content, message):
+    with pytest.raises(FormatError, match=message):
+        read(content)
 
 
 def test_pprof_cut_at_any_byte_is_refused(read, plain):

@@ -40,7 +40,7 @@ def frame(name):
     if name.startswith("sys_"):
         return Frame(name, "kernel")
     if "." not in name:
-        return Frame(name, "native", library="/usr/lib/libc.so.6")
+        return Frame(name, "native", library="/usr/lib/libcalc.so.1")
     module = name.partition(".")[0]
     directory = "/venv/lib/python3.12/site-packages" if module == "lib" else "/srv"
     return Frame(name, "python", f"{directory}/{module}.py", 2, 1)
@@ -124,5 +124,13 @@ class Recorder:
 
 
 def row_of(report, name):
-    """The words of the first line that has `name` as a word."""
-    return next(words for line in report.splitlines() if name in (words := line.split()))
+    """The words of the first line that has `name` as a word, apart from the user's lines."""
+    parts = "\n".join(it for it in report.split("\n\n") if "Your lines" not in it)
+    return next(words for line in parts.splitlines() if name in (words := line.split()))
+
+
+def rows_under(report, heading):
+    """The rows of one table, with single spaces."""
+    tables = (it.splitlines() for it in report.split("\n\n"))
+    lines = next((it[1:] for it in tables if heading in it[0]), [])
+    return [" ".join(line.split()) for line in lines]

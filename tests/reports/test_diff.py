@@ -19,6 +19,12 @@ def after():
     return profile(("app.main;app.parse", 2000), ("app.main;app.same", 8900))
 
 
+def test_the_header_names_both_files(cli):
+    first, second, *_ = cli(*FILES, old=before(), new=after()).out.splitlines()
+    assert first.startswith("Old: old.pb.gz · app.py")
+    assert second.startswith("New: new.pb.gz · app.py")
+
+
 def test_the_table_marks_what_is_within_noise(cli):
     out = cli(*FILES, old=before(), new=after()).out
     assert " ".join(row_of(out, "app.parse")[:8]) == "1.00 s 2.00 s +1.00 s +100.0% app.parse"

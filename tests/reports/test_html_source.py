@@ -7,8 +7,7 @@ import pytest
 from reports.profiles import profile, shop
 
 from selfprof._model.profile import Frame
-from selfprof._reports import html
-from selfprof._reports.html import source
+from selfprof._reports import html, source
 
 
 def sampled(path, line=1):

@@ -1,7 +1,7 @@
 """Profiles of several processes."""
 
 import pytest
-from reports.profiles import MS, START_NS, profile
+from reports.profiles import MS, START_NS, profile, rows_under
 from support import go_pprof
 
 from selfprof import load
@@ -44,3 +44,43 @@ def test_an_elapsed_time_that_pprof_has_merged_with_more_is_not_believed(cli):
     cli("report", "ab.pb.gz", "c.pb.gz", ab=both, c=during(5000, 9000))
     go_pprof("-proto", "-output=all.pb.gz", "ab.pb.gz", "c.pb.gz")
     assert "duration 6.00 s" in cli("report", "all.pb.gz").out
+
+
+def test_several_processes_get_a_table_with_what_could_not_be_sampled(cli):
+    data = profile(
+        ("app.main", 100, {"pid": 7, "command": "app.py"}),
+        ("app.work", 400, {"pid": 8, "command": "worker"}),
+        ("app.rest", 200, {"pid": 8, "command": "worker"}),
+        ("app.work", 50, {"pid": 9}),
+        ("[other processes]", 250),
+    )
+    out = cli("report", "a.pb.gz", a=data).out
+    assert rows_under(out, "Process") == [
+        "600 ms 60.0% 8 worker",
+        "250 ms 25.0% [other processes]",
+        "100 ms 10.0% 7 app.py",
+        "50.0 ms 5.0% 9",
+    ]
+    assert "CPU: Python 75.0% · native 0.0% · [other processes] 25.0%" in out
+    assert rows_under(cli("report", "a.pb.gz", "-n2").out, "Process")[2] == "150 ms 15.0% … 2 more"
+    assert not rows_under(cli("report", "a.pb.gz", "--label=pid=8").out, "Process")
+
+
+EXECUTOR = "threading.Thread._bootstrap;concurrent.futures.thread._worker;app.job"
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        (("start;crunch", 800), "(80.0%) of the CPU time is in pool threads, apart from"),
+        ((EXECUTOR, 800), "Record with the option pools"),
+        (("[no Python frames]", 800), "Record with the option pools"),
+        (("start;crunch", 10), None),
+        ((EXECUTOR, 800, {"endpoint": "GET /"}), None),
+        (("app.main;[pool];start;crunch", 800), None),
+        (("[unsampled]", 800), None),
+    ],
+)
+def test_much_time_in_pool_threads_without_a_caller_names_the_option(cli, row, words):
+    out = cli("report", "a.pb.gz", a=profile(("app.main", 200), row)).out
+    assert words in out if words else "pools" not in out

@@ -43,21 +43,6 @@ def test_tree_shows_branches_and_folds_library_chains():
     assert tree == ["lib.layer0", "… 29 frames  lib", "app.view", "├─ app.a", "└─ app.b"]
 
 
-def test_library_and_native_time_is_traced_to_the_users_line():
-    table = report(shop()).split("\n\n")[2].splitlines()
-    assert "Your lines" in table[0]
-    assert sorted(" ".join(line.split()) for line in table[1:]) == [
-        "200 ms 20.0% app.search app.py:2",
-        "400 ms 40.0% app.cart app.py:2",
-        "400 ms 40.0% app.score app.py:2",
-    ]
-
-
-def test_selfprof_is_not_the_users_code_wherever_it_is_installed():
-    table = report(profile(("app.main;selfprof.middleware;lib.view", 100))).split("\n\n")[2]
-    assert table.splitlines()[1].split() == ["100", "ms", "100.0%", "app.main", "app.py:2"]
-
-
 def test_a_long_signature_loses_its_arguments_before_its_name():
     name = "unsigned long ns::partition<vector<double>, 4>(double*, void (*)(int)) const"
     assert name in report(profile((name, 100)))

@@ -1,7 +1,6 @@
 """The interactive report: one file with its data, style and script, which asks for nothing else.
 
 payload      turns profiles into the tables that the page reads
-source       finds the source lines that samples fell on
 page.html    the empty page; `page.css` styles it
 scripts/     fill it; they are joined in the order of `_SCRIPTS` and share one scope
 """

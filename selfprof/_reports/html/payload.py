@@ -13,7 +13,9 @@ from typing import Any
 from selfprof._formats.tracks import is_timed
 from selfprof._model.profile import SAMPLES, IndexedSample, Location, ProfileData, ValueType
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
-from selfprof._reports.html.source import excerpts
+from selfprof._reports.origins import Origins
+from selfprof._reports.source import excerpts
+from selfprof._reports.style import DEFAULT
 from selfprof._reports.summary import comparison_notices, summarize
 from selfprof._reports.view import Functions, shown_samples, shown_type
 from selfprof._reports.words import NANOSECONDS, printable
@@ -26,7 +28,7 @@ _MAX_LINE = (1 << 32) - 1
 
 
 def of_profile(data: ProfileData, source: bool) -> dict[str, Any]:
-    summary, tables = summarize(data), _Tables()
+    summary, tables = summarize(data), _Tables(Origins(DEFAULT, data))
     tables.add(data.locations, data.samples)
     measures = [
         _measure(value_type, _column(data.samples, column))
@@ -46,7 +48,11 @@ def of_profile(data: ProfileData, source: bool) -> dict[str, Any]:
 
 def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
     """The samples of both sides in one table: each has a value on its own side only."""
-    old, new, tables = comparison.old, comparison.new, _Tables()
+    old, new, tables = (
+        comparison.old,
+        comparison.new,
+        _Tables(Origins(DEFAULT, comparison.old.data, comparison.new.data)),
+    )
     old_samples, new_samples = shown_samples(old.data), shown_samples(new.data)
     tables.add(new.data.locations, new_samples)  # first, so that functions have their new lines
     tables.add(old.data.locations, old_samples)
@@ -72,8 +78,8 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
 class _Tables:
     """Samples refer to stacks and label sets, stacks to frames, frames to functions and files."""
 
-    def __init__(self) -> None:
-        self._functions = Functions()
+    def __init__(self, origins: Origins) -> None:
+        self._functions = Functions(origins)
         self._files: Memo[str, int] = numbering()
         self._frames: Memo[tuple[int, int, int], int] = numbering()  # function, file and line
         self._stacks: Memo[bytes, int] = numbering()  # of frames, root first

@@ -1,14 +1,15 @@
 """The source lines that samples fell on, from the files of this machine."""
 
 import io
-import os
+import linecache
 import stat
 import tokenize
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from selfprof._reports.view import is_installed
+from selfprof._reports.origins import is_installed
 from selfprof._reports.words import printable
 from selfprof._support.pacing import breathe
+from selfprof._support.system import open, os
 
 CONTEXT_LINES = 2
 MAX_FILE_BYTES = 4 << 20
@@ -18,7 +19,7 @@ MAX_LINE_CHARACTERS = 200
 # A profile can name any file, and the page is made to be passed on. So only code is read.
 _SUFFIXES = (
     *(".py", ".pyx", ".pxd", ".pxi", ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp"),
-    *(".rs", ".go", ".f", ".f90", ".s"),
+    *(".rs", ".go", ".f", ".f90", ".s", ".html", ".jinja", ".jinja2", ".j2"),
 )
 
 
@@ -57,7 +58,14 @@ def _read(path: str, max_bytes: int) -> tuple[bytes, int]:
                     return file.read(max_bytes), status.st_mtime_ns
     except (OSError, ValueError):
         pass
-    return b"", 0
+    return _in_memory(path)[:max_bytes], 0
+
+
+def _in_memory(path: str) -> bytes:
+    """A notebook keeps its cells where tracebacks look, with no time, since they have no file."""
+    entry: tuple[Any, ...] = linecache.cache.get(path, ())
+    is_cell = len(entry) == 4 and entry[1] is None and not path.startswith("<string>")
+    return "".join(entry[2]).encode("utf-8", "replace") if is_cell else b""
 
 
 def _encoding(content: bytes) -> str:
