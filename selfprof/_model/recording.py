@@ -57,6 +57,16 @@ class NativeFrame(NamedTuple):
     role: Role
 
 
+class BuiltinFrame(NamedTuple):
+    """The built-in, extension function or C type that the next Python frame is calling."""
+
+    owner: str  # its module or type, or ""
+    name: str
+    module: Module | None  # of its C function
+    address: int  # of that function, at run time
+    role: Role
+
+
 class NamedFrame(NamedTuple):
     """A frame that only the recording machine could name, or one of our [markers]."""
 
@@ -65,7 +75,7 @@ class NamedFrame(NamedTuple):
     address: int = 0
 
 
-RawFrame = PythonFrame | NativeFrame | NamedFrame
+RawFrame = PythonFrame | NativeFrame | BuiltinFrame | NamedFrame
 
 
 class Row(NamedTuple):

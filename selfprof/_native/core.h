@@ -86,6 +86,28 @@ struct sp_counters {
     uint64_t summons; /* how often the watcher has woken the exporter with a question or bad news */
 };
 
+/* Where the interpreter goes after an instruction. */
+enum sp_flow {
+    SP_UNKNOWN,
+    SP_GOES_ON,
+    SP_EXTENDS,  /* on, and its argument is the high part of the next one's */
+    SP_BRANCHES, /* on, or ahead by its argument */
+    SP_JUMPS,    /* ahead by its argument */
+    SP_LEAVES    /* back, or out of the function */
+};
+
+/* An effect is a change of the value stack's depth. */
+struct sp_opcode {
+    enum sp_flow flow;
+    uint8_t caches;      /* the code units that follow it */
+    uint8_t call_leaves; /* of a call: the items that are left in place of its operands */
+    int16_t effects[16]; /* by the lowest four bits of its argument */
+    int16_t effect_of_16, effect_of_256, effect_of_jump;
+};
+
+/* Call it for each opcode, before sampling first starts. */
+void sp_set_opcode(uint8_t number, const struct sp_opcode *);
+
 /* Find the interpreter's structures, test the checked reads and reset the counters.
  * Call it while stopped: first of all, and again after a fork. */
 const char *sp_prepare(void);

@@ -12,7 +12,7 @@ from typing import Any
 
 from selfprof._host import forks, signals
 from selfprof._native._core import ffi, lib
-from selfprof._record import labels, posts, selftest
+from selfprof._record import labels, opcodes, posts, selftest
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
 from selfprof._record.subscriptions import Subscription
@@ -135,6 +135,7 @@ class Sampler:
             self._statistics, self._summons = Statistics(), 0
             if not _tested:
                 lib.sp_set_label_variable(id(labels.current), hash(labels.current))
+                opcodes.describe_all()
                 selftest.run()
                 _kept.extend([labels.current, _export, _notice_fork])
                 lib.sp_call_after_c_fork(id(_notice_fork))

@@ -2,6 +2,7 @@
 
 symbolizer   gives each distinct frame one location or none; `stacks` remembers which
 native       names one native frame, and asks `hiding` and `plumbing` whether to show it
+builtins     the Python names of built-ins and extension functions
 library      a module's symbols: `files` and `debuginfod` find them, `elf` and `table` read them
 names        turns a symbol into a frame's name, with `demangle`
 source       adds files, lines and inlined functions from `dwarf`, within a time budget

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 
 from selfprof._model.profile import Frame, Location, Mapping
-from selfprof._model.recording import Module, NativeFrame, Window
+from selfprof._model.recording import BuiltinFrame, Module, NativeFrame, Window
 from selfprof._support.options import Options
 from selfprof._support.system import os
 from selfprof._support.text import valid_text
+from selfprof._symbols.builtins import SYSTEM_NAME, builtin_name, only_passes_on
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.files import ModuleFiles, Search
 from selfprof._symbols.hiding import Visibility
@@ -121,10 +122,26 @@ class NativePass:
         location = self.located[raw] = self._locate(raw, module)
         return location
 
-    def _locate(self, raw: NativeFrame, module: Module) -> Location | None:
+    def locate_builtin(self, raw: BuiltinFrame) -> Location | None:
+        if only_passes_on(raw) and not self._namer.options.interpreter_frames:
+            return None
+        frame = Frame(builtin_name(raw), "native", system_name=SYSTEM_NAME)
+        if raw.module is None:
+            return Location((frame,))
+        names = self._names_of(raw.module)
+        if names.visibility.hides_all(raw.role):
+            return None
+        # It has no address: that of its C function may be another location's too.
+        return Location((frame._replace(library=names.mapping.path),), 0, names.mapping)
+
+    def _names_of(self, module: Module) -> ModuleNames:
         names = self.modules.get(module)
         if names is None:
             names = self.modules[module] = ModuleNames(module, self._namer.options)
+        return names
+
+    def _locate(self, raw: NativeFrame, module: Module) -> Location | None:
+        names = self._names_of(module)
         if names.visibility.hides_all(raw.role):
             return None
         if frames := self._custom_frames(module, raw.address - module.bias):

@@ -7,6 +7,7 @@ from selfprof._model import markers
 from selfprof._model.profile import Frame, Location
 from selfprof._model.recording import RawFrame, unpack_stack
 from selfprof._support.pacing import breathe
+from selfprof._symbols.builtins import SYSTEM_NAME
 from selfprof._symbols.hiding import is_cython_wrapper
 
 # Location 0 stands for a stack of which nothing is left. No frame maps to it, so 0 can also
@@ -28,6 +29,8 @@ class StackMap(dict[int, int]):
         self.locations = [marker_location(markers.NO_PYTHON)]
         self._frames, self._locate = frames, locate
         self._wrappers: set[int] = set()
+        self._builtins: dict[str, list[int]] = {}  # these two are by name
+        self._cython_names: set[str] = set()
 
     def of(self, packed: bytes) -> tuple[int, ...]:
         # Not tuple(...), which fails if the host calls gc.get_objects() while `locate` pauses.
@@ -44,12 +47,22 @@ class StackMap(dict[int, int]):
             return _HIDDEN
         self[frame_index] = index = len(self.locations)
         self.locations.append(location)
-        if location.mapping and is_cython_wrapper(location.frames[-1].system_name):
-            self._wrappers.add(index)
+        if location.mapping:
+            self._note_wrappers(index, location.frames[-1])
         return index
 
+    def _note_wrappers(self, index: int, frame: Frame) -> None:
+        if frame.system_name == SYSTEM_NAME:
+            self._builtins.setdefault(frame.name, []).append(index)
+        elif "__pyx_" in frame.system_name:
+            self._cython_names.add(frame.name)
+        if frame.name in self._cython_names:
+            self._wrappers.update(self._builtins.pop(frame.name, ()))
+        if is_cython_wrapper(frame.system_name):
+            self._wrappers.add(index)
+
     def _without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
-        """Cython makes two C functions of one `def`, which would look like recursion."""
+        """Cython makes a built-in and two C functions of one `def`. That looks like recursion."""
         kept = [stack[0]]
         for callee, index in pairwise(stack):
             if index not in self._wrappers or self._name(index) != self._name(callee):

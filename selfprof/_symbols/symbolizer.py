@@ -5,6 +5,7 @@ from collections.abc import Callable
 from selfprof._model import markers
 from selfprof._model.profile import Frame, IndexedSample, Location, ProfileData
 from selfprof._model.recording import (
+    BuiltinFrame,
     NamedFrame,
     NativeFrame,
     PythonFrame,
@@ -113,6 +114,8 @@ class Symbolizer:
         if isinstance(frame, PythonFrame):
             return _python_location(frame)
         options = self._options
+        if isinstance(frame, BuiltinFrame):
+            return native.locate_builtin(frame) if options.native else None
         if isinstance(frame, NativeFrame):
             if not options.native or (frame.role == "eval" and not options.interpreter_frames):
                 return None

@@ -10,6 +10,7 @@ from selfprof._formats.spool.promises import Promises
 from selfprof._model import label_keys
 from selfprof._model.profile import ValueType
 from selfprof._model.recording import (
+    BuiltinFrame,
     Code,
     Module,
     NamedFrame,
@@ -141,6 +142,13 @@ class Decoder:
         self._frames.append(frame)
         if frame.module is None and frame.role != "eval":
             self._promises.await_address(address, self._frames)
+
+    def _builtin_frame(self, code: int, module: int, address: int, role: int) -> None:
+        self._frame_bytes += _OBJECT_BYTES
+        names = self._codes[code][:2]
+        self._frames.append(
+            BuiltinFrame(*names, self._modules[module], address, layout.ROLES[role])
+        )
 
     def _named_frame(self, address: int, kind: int, name: bytes) -> None:
         self._frame_bytes += _OBJECT_BYTES + len(name)
@@ -293,6 +301,7 @@ class Decoder:
         layout.CODE.tag: _code,
         layout.PYTHON_FRAME.tag: _python_frame,
         layout.NATIVE_FRAME.tag: _native_frame,
+        layout.BUILTIN_FRAME.tag: _builtin_frame,
         layout.NAMED_FRAME.tag: _named_frame,
         layout.ADDRESS_NAME.tag: _address_name,
         layout.LABEL_SET.tag: _label_set,

@@ -49,6 +49,7 @@ MODULE = _entry("M", "QQQQQQ?", 3)
 CODE = _entry("C", "q", 3)  # first line; module, qualified name, file name
 PYTHON_FRAME = _entry("P", "Iq", 0)  # code, line
 NATIVE_FRAME = _entry("N", "IQQB", 0)  # module + 1 or 0, address, function start, role
+BUILTIN_FRAME = _entry("G", "IIQB", 0)  # code, module + 1 or 0, address, role
 NAMED_FRAME = _entry("K", "QB", 1)  # address, kind; name
 ADDRESS_NAME = _entry("J", "Q", 1)  # address; the name of the earlier frames that lacked one
 LABEL_SET = _entry("L", "", 0)  # begins a set, which the labels that follow belong to

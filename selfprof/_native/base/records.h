@@ -15,7 +15,8 @@ enum {
     PYTHON_LEAF_FRAMES = 768, /* a deeper Python stack keeps this many from its leaf, */
     PYTHON_ROOT_FRAMES = 256, /* and this many from its root */
     MAX_PYTHON_FRAMES = PYTHON_LEAF_FRAMES + PYTHON_ROOT_FRAMES,
-    MAX_FRAMES = MAX_NATIVE_FRAMES + MAX_PYTHON_FRAMES + 8, /* room for markers */
+    MAX_CALLEES = 64, /* built-ins and template nodes in one stack; the outermost go unnamed */
+    MAX_FRAMES = MAX_NATIVE_FRAMES + MAX_PYTHON_FRAMES + MAX_CALLEES + 8, /* room for markers */
     MAX_LABEL_BYTES = 4608,
 };
 
@@ -42,6 +43,7 @@ enum kind {
     KIND_NATIVE,
     KIND_KERNEL,
     KIND_MARKER,
+    KIND_BUILTIN,
 };
 
 /* Where a native frame stands among the Python frames. docs/spool.md defines the four. */
@@ -63,7 +65,8 @@ enum state {
  * python    code key      instruction index, or NO_INSTRUCTION
  * native    address       offset in the function
  * kernel    address
- * marker    enum marker */
+ * marker    enum marker
+ * builtin   code key */
 struct frame {
     uint64_t key;
     uint32_t detail;
@@ -101,14 +104,15 @@ struct sample_record {
     struct frame holder;
 };
 
-/* The module's name, the qualified name and the file's name follow it, then the line table.
- * It precedes every sample that uses its key. */
+/* The module's name, the qualified name and the file's name follow it, then the line table and
+ * a template's map of lines. It precedes every sample that uses its key. */
 struct code_record {
     uint64_t key;
+    uint64_t function; /* of a built-in: its address */
     int32_t first_line;
     uint32_t sizes[3];  /* in bytes */
     uint32_t widths[3]; /* bytes a character */
-    uint32_t line_table_size;
+    uint32_t line_table_size, line_map_size;
 };
 
 /* What Python has posted. The content follows it. */

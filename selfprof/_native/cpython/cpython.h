@@ -40,9 +40,14 @@ enum {
     CODE_HEADER_SIZE = offsetof(PyCodeObject, co_code_adaptive),
 };
 
+/* From 3.14, the references in a frame have flags in their lowest bits. */
+static inline uintptr_t untagged(uintptr_t reference) {
+    return reference & ~(uintptr_t)3;
+}
+
 static inline uintptr_t frame_code(const _PyInterpreterFrame *frame) {
 #if PYTHON_AT_LEAST(14)
-    return frame->f_executable.bits & ~(uintptr_t)3;
+    return untagged(frame->f_executable.bits);
 #elif PYTHON_AT_LEAST(13)
     return (uintptr_t)frame->f_executable;
 #else

@@ -22,12 +22,6 @@ static uintptr_t hidden[MAX_HIDDEN];
 static size_t hidden_count;
 static uintptr_t name_key; /* the interned string "__name__" */
 
-/* The contents of a str or bytes object. */
-struct text {
-    uintptr_t data;
-    size_t size, width;
-};
-
 void pycode_prepare(void) {
     if (!name_key)
         name_key = (uintptr_t)PyUnicode_InternFromString("__name__");
@@ -58,7 +52,7 @@ static uint64_t *known_set(uint64_t key) {
     return &known[(key >> 8) % (KNOWN_SLOTS / KNOWN_WAYS) * KNOWN_WAYS];
 }
 
-static bool is_known(uint64_t key) {
+bool pycode_is_known(uint64_t key) {
     for (size_t way = 0; way < KNOWN_WAYS; way++)
         if (__atomic_load_n(&known_set(key)[way], __ATOMIC_ACQUIRE) == key)
             return true;
@@ -73,58 +67,15 @@ static void remember(uint64_t key) {
     __atomic_store_n(&set[way < KNOWN_WAYS ? way : (key >> 1) % KNOWN_WAYS], key, __ATOMIC_RELEASE);
 }
 
-static bool find_string(struct memory *memory, const PyObject *object, bool proven,
-                        struct text *out) {
-    PyASCIIObject buffer;
-    uintptr_t address = (uintptr_t)object;
-    const PyASCIIObject *string = look_at(memory, address, sizeof buffer, &buffer, proven);
-    if (!string || string->length < 0 || string->length > INT32_MAX)
-        return false;
-    size_t width = string->state.kind;
-    if (width != 1 && width != 2 && width != 4)
-        return false;
-    *out = (struct text){0, (size_t)string->length * width, width};
-    if (string->state.compact) {
-        out->data = address +
-                    (string->state.ascii ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject));
-        return is_instance(string, &PyUnicode_Type);
-    }
-    /* An instance of a subclass keeps its characters apart. */
-    return READ_FIELD(memory, PyUnicodeObject, address, data, &out->data);
-}
-
-static bool find_bytes(struct memory *memory, const PyObject *object, bool proven,
-                       struct text *out) {
-    PyVarObject buffer;
-    const PyVarObject *bytes = look_at(memory, (uintptr_t)object, sizeof buffer, &buffer, proven);
-    if (!bytes || !is_instance(bytes, &PyBytes_Type) || bytes->ob_size < 0)
-        return false;
-    *out = (struct text){(uintptr_t)object + offsetof(PyBytesObject, ob_sval),
-                         (size_t)bytes->ob_size, 1};
-    return true;
-}
-
-static struct text first(struct text text, size_t characters) {
-    if (text.size > characters * text.width)
-        text.size = characters * text.width;
-    return text;
-}
-
-static struct text last(struct text text, size_t characters) {
-    struct text part = first(text, characters);
-    part.data += text.size - part.size;
-    return part;
-}
-
 struct code_texts {
     struct text name, file, lines;
 };
 
 static bool find_texts(struct memory *memory, const PyCodeObject *code, bool proven,
                        struct code_texts *out) {
-    return find_string(memory, code->co_qualname, proven, &out->name) &&
-           find_string(memory, code->co_filename, proven, &out->file) &&
-           find_bytes(memory, code->co_linetable, proven, &out->lines);
+    return text_of_string(memory, (uintptr_t)code->co_qualname, proven, &out->name) &&
+           text_of_string(memory, (uintptr_t)code->co_filename, proven, &out->file) &&
+           text_of_bytes(memory, (uintptr_t)code->co_linetable, proven, &out->lines);
 }
 
 /* 0 if it cannot be read. */
@@ -160,60 +111,24 @@ hash_contents(struct memory *memory, const PyCodeObject *code, bool proven) {
     return name && file && lines ? hash_mix(hash_mix(hash_mix(extent, name), file), lines) : 0;
 }
 
-/* Another thread may resize the dictionary meanwhile, so all of this is read by kernel copy. */
-static uintptr_t find_module_name(uintptr_t globals) {
-    uintptr_t table;
-    PyDictKeysObject keys;
-    if (!memory_copy(globals + offsetof(PyDictObject, ma_keys), &table, sizeof table) ||
-        !memory_copy(table, &keys, sizeof keys) || keys.dk_kind != DICT_KEYS_UNICODE ||
-        keys.dk_log2_index_bytes > 32 || keys.dk_nentries <= 0)
-        return 0;
-    PyDictUnicodeEntry entries[GLOBALS_SEARCHED];
-    size_t used = keys.dk_nentries < GLOBALS_SEARCHED ? (size_t)keys.dk_nentries : GLOBALS_SEARCHED;
-    table += offsetof(PyDictKeysObject, dk_indices) + ((size_t)1 << keys.dk_log2_index_bytes);
-    if (!memory_copy(table, entries, used * sizeof *entries))
-        return 0;
-    for (size_t i = 0; i < used; i++)
-        if ((uintptr_t)entries[i].me_key == name_key)
-            return (uintptr_t)entries[i].me_value;
-    return 0;
-}
-
-static struct text module_name(struct memory *memory, uintptr_t globals) {
-    uintptr_t object = find_module_name(globals), type;
-    struct text name;
-    if (object && READ_FIELD(memory, PyObject, object, ob_type, &type) &&
-        type == (uintptr_t)&PyUnicode_Type && find_string(memory, (void *)object, false, &name))
-        return name;
-    return (struct text){0, 0, 1};
-}
-
-__attribute__((noinline)) static bool describe(struct memory *memory, uint64_t key,
-                                               const PyCodeObject *code, uintptr_t globals,
-                                               bool proven) {
-    struct code_texts texts;
-    memory->syscalls_left += 32; /* or a deep stack of new code would use up the sample's share */
-    if (!find_texts(memory, code, proven, &texts))
-        return false;
-    const struct text parts[] = {
-        first(module_name(memory, globals), MAX_NAME_CHARACTERS),
-        first(texts.name, MAX_NAME_CHARACTERS),
-        last(texts.file, MAX_PATH_CHARACTERS),
-        first(texts.lines, MAX_LINE_TABLE_BYTES),
-    };
+bool pycode_describe(struct memory *memory, uint64_t key,
+                     const struct code_description *description) {
+    const struct text *parts = description->texts;
     size_t size = sizeof(struct code_record);
-    for (size_t i = 0; i < 4; i++)
+    for (size_t i = 0; i < CODE_PARTS; i++)
         size += parts[i].size;
     struct code_record *record = ring_reserve(&sample_ring, size);
     if (!record)
         return true;
     record->key = key;
-    record->first_line = code->co_firstlineno;
-    record->line_table_size = (uint32_t)parts[3].size;
+    record->function = description->function;
+    record->first_line = description->first_line;
+    record->line_table_size = (uint32_t)parts[PART_LINE_TABLE].size;
+    record->line_map_size = (uint32_t)parts[PART_LINE_MAP].size;
     char *out = (char *)(record + 1);
     bool whole = true;
-    for (size_t i = 0; i < 4; out += parts[i++].size) {
-        if (i < 3) {
+    for (size_t i = 0; i < CODE_PARTS; out += parts[i++].size) {
+        if (i < PART_LINE_TABLE) {
             record->sizes[i] = (uint32_t)parts[i].size;
             record->widths[i] = (uint32_t)parts[i].width;
         }
@@ -226,6 +141,24 @@ __attribute__((noinline)) static bool describe(struct memory *memory, uint64_t k
     return whole;
 }
 
+__attribute__((noinline)) static bool describe(struct memory *memory, uint64_t key,
+                                               const PyCodeObject *code, uintptr_t globals,
+                                               bool proven) {
+    struct code_texts texts;
+    memory->syscalls_left += 32; /* or a deep stack of new code would use up the sample's share */
+    if (!find_texts(memory, code, proven, &texts))
+        return false;
+    struct text module = text_if_string(memory, dict_value(globals, name_key, GLOBALS_SEARCHED));
+    struct code_description description = {
+        .texts = {text_head(module, MAX_NAME_CHARACTERS),
+                  text_head(texts.name, MAX_NAME_CHARACTERS),
+                  text_tail(texts.file, MAX_PATH_CHARACTERS),
+                  text_head(texts.lines, MAX_LINE_TABLE_BYTES), NO_TEXT},
+        .first_line = code->co_firstlineno,
+    };
+    return pycode_describe(memory, key, &description);
+}
+
 uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header, uintptr_t globals,
                     bool proven) {
     const PyCodeObject *code = header;
@@ -236,5 +169,5 @@ uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header
     if (!identity)
         return 0;
     uint64_t key = hash_mix(identity, address) | 1;
-    return is_known(key) || describe(memory, key, code, globals, proven) ? key : 0;
+    return pycode_is_known(key) || describe(memory, key, code, globals, proven) ? key : 0;
 }

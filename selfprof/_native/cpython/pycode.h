@@ -5,7 +5,28 @@
  * the key stands for through the ring, while the object is alive. */
 #pragma once
 
-#include "base/memory.h"
+#include "cpython/objects.h"
+
+enum code_part {
+    PART_MODULE,
+    PART_NAME,
+    PART_FILE,
+    PART_LINE_TABLE,
+    PART_LINE_MAP,
+    CODE_PARTS
+};
+
+/* What a key stands for. Built-ins have keys too. */
+struct code_description {
+    struct text texts[CODE_PARTS];
+    uintptr_t function;
+    int32_t first_line;
+};
+
+bool pycode_is_known(uint64_t key);
+
+/* Sends it through the ring. False if a text cannot be read. */
+bool pycode_describe(struct memory *, uint64_t key, const struct code_description *);
 
 /* Not signal context; needs the GIL. */
 void pycode_prepare(void);

@@ -10,6 +10,7 @@
  * a callee, is real and owns its code, which can then be read in place. Others are probed. */
 #include "cpython/cpython.h"
 
+#include "cpython/builtins.h"
 #include "cpython/pycode.h"
 #include "cpython/pyframes.h"
 
@@ -338,6 +339,7 @@ static bool name_frames(struct walk *walk) {
             continue;
         frame->instruction = in_range && index >= 0 ? (uint32_t)index : NO_INSTRUCTION;
         frame->key = pycode_key(walk->memory, frame->code, code, frame->globals, proven);
+        frame->is_proven = proven;
         stack->partial |= frame->key == 0;
     }
     return true;
@@ -361,6 +363,23 @@ void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t 
     gather_frames(&walk);
     if (!name_frames(&walk))
         stack->partial = true;
+}
+
+/* A frame whose callee runs in the same eval call has called it directly. */
+void pyframes_find_builtins(struct python_stack *stack, struct memory *memory) {
+    struct walk walk = {.stack = stack, .memory = memory};
+    for (size_t i = 0, found = 0; i < stack->count && found < MAX_CALLEES; i++) {
+        struct python_frame *frame = &stack->frames[i];
+        bool calls_c = i > 0 ? frame->anchor != frame[-1].anchor : !stack->partial;
+        if (!calls_c || !frame->key || frame->instruction == NO_INSTRUCTION)
+            continue;
+        memory->syscalls_left += 2;
+        struct call_site call = {
+            frame->address, frame->code,        read_code(&walk, frame->code, frame->is_proven),
+            frame->key,     frame->instruction, frame->is_proven};
+        frame->builtin = call.header ? builtins_key(&stack->bytecode, memory, &call) : 0;
+        found += frame->builtin != 0;
+    }
 }
 
 struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory, uintptr_t state) {

@@ -1,8 +1,8 @@
 /* Reads one thread's Python stack. Signal context. */
 #pragma once
 
-#include "base/memory.h"
 #include "base/records.h"
+#include "cpython/bytecode.h"
 
 #define NO_ANCHOR UINTPTR_MAX
 
@@ -10,11 +10,12 @@ struct python_frame {
     uint64_t key;         /* of the code; 0 for a frame that should not be shown */
     uint32_t instruction; /* index, or NO_INSTRUCTION */
     uintptr_t anchor;     /* an address in the C frame of the eval call that runs it */
+    uint64_t builtin;     /* the key of the built-in that it is calling, or 0 */
 
     /* For pyframes.c alone. */
     uintptr_t address, code, globals, instruction_address;
     int32_t bytecode_copy;
-    bool on_data_stack, opens_chunk;
+    bool on_data_stack, opens_chunk, is_proven;
 };
 
 struct python_stack {
@@ -26,10 +27,14 @@ struct python_stack {
     /* Room for copies of the interpreter's structures, which the handler's stack has not. */
     _Alignas(16) char buffers[2][512];
     struct python_frame roots[PYTHON_ROOT_FRAMES];
+    struct bytecode_space bytecode;
 };
 
 /* `state` is the thread's PyThreadState, or 0. */
 void pyframes_read(struct python_stack *, struct memory *, uintptr_t state);
+
+/* After that, find what the frames are calling. */
+void pyframes_find_builtins(struct python_stack *, struct memory *);
 
 /* The innermost function of a thread that may be running, which `memory` must copy from. The
  * frame is of kind KIND_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */

@@ -47,7 +47,8 @@ static size_t code_text_size(const struct code_record *record) {
 void codes_add(const struct code_record *record) {
     if (*slot_of(generation, record->key))
         return;
-    size_t size = sizeof *record + code_text_size(record) + record->line_table_size;
+    size_t size =
+        sizeof *record + code_text_size(record) + record->line_table_size + record->line_map_size;
     if (generations[generation % 2].count == MAX_CODES ||
         generations[generation % 2].bytes + size > MAX_BYTES)
         begin_generation();

@@ -10,6 +10,7 @@ enum tag {
     TAG_CODE = 'C',
     TAG_PYTHON_FRAME = 'P',
     TAG_NATIVE_FRAME = 'N',
+    TAG_BUILTIN_FRAME = 'G',
     TAG_NAMED_FRAME = 'K',
     TAG_LABEL_SET = 'L',
     TAG_TEXT_LABEL = 'T',

@@ -40,6 +40,8 @@ static uint32_t intern_scratch(struct table *table) {
 
 /* Stands in for the module's name where the globals have none. */
 static struct bytes stem_of(struct bytes file) {
+    if (!file.size)
+        return LITERAL("");
     const char *end = file.data + file.size, *slash = memrchr(file.data, '/', file.size);
     const char *start = slash ? slash + 1 : file.data;
     const char *dot = memrchr(start, '.', (size_t)(end - start));
@@ -105,11 +107,18 @@ static uint32_t intern_line(uint32_t code, uint32_t line) {
 static uint32_t intern_new(const struct frame *frame) {
     if (frames_bytes() > MAX_BYTES)
         return 0;
-    if (frame_kind(frame) != KIND_PYTHON)
+    enum kind kind = frame_kind(frame);
+    if (kind != KIND_PYTHON && kind != KIND_BUILTIN)
         return intern((struct stored_frame){frame->key, id_of_module(frame_module(frame)),
-                                            frame->detail, frame_kind(frame), frame_role(frame)});
+                                            frame->detail, kind, frame_role(frame)});
     struct code *code = codes_find(frame->key);
-    return code ? intern_line(id_of_code(code), code_line(code, frame->detail)) : 0;
+    if (!code || !id_of_code(code))
+        return 0;
+    if (kind == KIND_PYTHON)
+        return intern_line(code->id, code_line(code, frame->detail));
+    uint64_t function = code->record.function;
+    return intern((struct stored_frame){function, id_of_module(modules_find(function)), code->id,
+                                        kind, frame_role(frame)});
 }
 
 static size_t first_slot(const struct frame *frame) {
@@ -212,7 +221,9 @@ void frames_sweep(void) {
         const struct stored_frame *frame = frames_get(id);
         if (frame->kind == KIND_PYTHON)
             table_mark(&code_table, frame->owner);
-        else if (frame->kind == KIND_NATIVE && frame->owner)
+        if (frame->kind == KIND_BUILTIN)
+            table_mark(&code_table, frame->detail);
+        if ((frame->kind == KIND_NATIVE || frame->kind == KIND_BUILTIN) && frame->owner)
             table_mark(&module_table, frame->owner);
     }
     table_sweep(&code_table);

@@ -8,7 +8,7 @@
 struct stored_frame {
     uint64_t address;
     uint32_t owner;  /* the id of its code or module, or 0; or its enum marker */
-    uint32_t detail; /* the line, or the offset in the function */
+    uint32_t detail; /* the line, the offset in the function, or the id of a built-in's code */
     uint32_t kind, role;
 };
 

@@ -94,14 +94,27 @@ static void put_python_frame(struct segment *segment, const struct stored_frame 
     entry_put(&segment->entries, TAG_PYTHON_FRAME, &numbers, sizeof numbers, NULL, 0);
 }
 
+static uint32_t number_module(struct segment *segment, uint32_t id) {
+    return id ? 1 + number_entry(segment, &segment->modules, &module_table, id) : 0;
+}
+
+static void put_builtin_frame(struct segment *segment, const struct stored_frame *frame) {
+    NUMBERS {
+        uint32_t code, module;
+        uint64_t address;
+        uint8_t role;
+    } numbers = {number_entry(segment, &segment->codes, &code_table, frame->detail),
+                 number_module(segment, frame->owner), frame->address, (uint8_t)frame->role};
+    entry_put(&segment->entries, TAG_BUILTIN_FRAME, &numbers, sizeof numbers, NULL, 0);
+}
+
 static void put_native_frame(struct segment *segment, const struct stored_frame *frame) {
     NUMBERS {
         uint32_t module;
         uint64_t address, function_start;
         uint8_t role;
     } numbers = {
-        frame->owner ? 1 + number_entry(segment, &segment->modules, &module_table, frame->owner)
-                     : 0,
+        number_module(segment, frame->owner),
         frame->address,
         frame->detail == UINT32_MAX ? 0 : frame->address - frame->detail,
         (uint8_t)frame->role,
@@ -128,6 +141,8 @@ static uint32_t number_frame(struct segment *segment, uint32_t id) {
         put_python_frame(segment, frame);
     else if (frame->kind == KIND_NATIVE)
         put_native_frame(segment, frame);
+    else if (frame->kind == KIND_BUILTIN)
+        put_builtin_frame(segment, frame);
     else
         put_named_frame(segment, frame);
     bool is_generated = frame->kind == KIND_NATIVE && !frame->owner && frame->role != ROLE_EVAL;
