@@ -4,7 +4,7 @@ import os
 import platform
 import sys
 
-from setuptools import setup
+from setuptools import Distribution, setup
 
 # selfprof/_record/support.py and the markers in pyproject.toml name the same platforms.
 CAN_SAMPLE = (
@@ -16,4 +16,14 @@ CAN_SAMPLE = (
 )
 WANTED = os.environ.get("SELFPROF_NO_EXTENSION", "") in ("", "0")
 
-setup(**({"cffi_modules": ["selfprof/_native/build.py:ffi"]} if CAN_SAMPLE and WANTED else {}))
+
+class WithEditableData(Distribution):
+    """selfprof.pth is a data file, and `pip install -e` asks for those under this other name."""
+
+    has_data = Distribution.has_data_files
+
+
+setup(
+    distclass=WithEditableData,
+    **({"cffi_modules": ["selfprof/_native/build.py:ffi"]} if CAN_SAMPLE and WANTED else {}),
+)

@@ -1,4 +1,7 @@
-"""A sampling profiler that a Python program runs on itself."""
+"""A sampling profiler that a Python program runs on itself.
+
+PYTEST_DONT_REWRITE, or pytest would warn when a launcher has imported this package before it.
+"""
 
 from selfprof._support.imports import standard_library
 
@@ -46,3 +49,10 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """`%load_ext selfprof` calls this."""
+    from selfprof.contrib.ipython import install
+
+    install(shell)

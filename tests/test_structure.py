@@ -18,8 +18,9 @@ LAYERS = [
     {"_analysis"},
     {"_outputs"},
     {"_profiler"},
-    {"_web"},
-    {"contrib", "_cli"},
+    {"_web", "_launch"},
+    {"_cli"},
+    {"contrib"},
 ]
 
 

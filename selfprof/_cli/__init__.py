@@ -7,16 +7,19 @@ import sys
 from importlib import import_module
 from typing import Any
 
+from selfprof._cli.flags import split_off_program
 from selfprof._reports.words import printable
 from selfprof._support.errors import Error
 
 _COMMANDS = {
-    "run": "run a script or module and profile it",
+    "run": "become a Python program and profile it",
+    "record": "profile any command and all its processes, or a running one",
     "report": "show, filter, merge or convert profiles",
     "diff": "compare two profiles",
     "top": "watch a running program through its spool",
     "doctor": "say what this machine allows, and how to get the rest",
 }
+_LAUNCHERS = ("run", "record")
 _ERROR_STATUS = 2
 _BROKEN_PIPE_STATUS = 141  # as after SIGPIPE, which Windows does not define
 
@@ -28,19 +31,22 @@ def main(argv: list[str] | None = None) -> int:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    program: list[str] = []
     for name, purpose in _COMMANDS.items():
         # An abbreviation that works today would break with tomorrow's flag.
         subparser = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
         if words and words[0] == name:  # importing the others would slow `run` down
             import_module(f"{__name__}.{name}").add_arguments(subparser)
+            if name in _LAUNCHERS:
+                own, program = split_off_program(subparser, words[1:])
+                words = [name, *own]
     arguments = parser.parse_args(words)
+    arguments.program = program
     if not words or words[0] not in _COMMANDS:  # argparse may have passed over a "--"
         parser.print_help(sys.stderr)
         return _ERROR_STATUS
     command = import_module(f"{__name__}.{words[0]}")
     try:
-        if words[0] == "run":  # whatever else it raises is the profiled program's
-            return int(command.main(arguments))
         return _run_tool(command, arguments)
     except Error as error:
         return _fail(str(error))

@@ -57,3 +57,20 @@ def given_options(arguments: argparse.Namespace) -> dict[str, Any]:
             raise OptionError(f"{flag} must be {definition.expected}, not {value!r:.80}") from None
         given[name] = dict(parsed) if name == "labels" else parsed
     return given
+
+
+def split_off_program(
+    parser: argparse.ArgumentParser, words: list[str]
+) -> tuple[list[str], list[str]]:
+    """A launcher's own flags, and the program's words, which argparse must not read."""
+    flags = parser._option_string_actions
+    position = 0
+    while position < len(words) and (word := words[position]).startswith("-") and word != "-":
+        if word == "--":
+            return words[:position], words[position + 1 :]
+        if word.startswith(("-m", "-c")):
+            break
+        if word.startswith("-q") and word != "-q":  # as in -qm and -qo
+            words = [*words[:position], "-q", f"-{word[2:]}", *words[position + 1 :]]
+        position += 2 if word in flags and flags[word].nargs is None else 1
+    return words[:position], words[position:]

@@ -8,6 +8,7 @@ from typing import Any
 
 from selfprof._support.options import Options
 
+_SPAWNED = "--multiprocessing-fork"  # the last argument of such a worker
 _LAST = -1000  # of a worker's finalizers
 
 # A pool's worker saves its profile once the CPU time since it last did is over both of these:
@@ -21,6 +22,19 @@ def is_importing_main() -> bool:
     """Whether a spawned worker is running its parent's main module, `start()` and all."""
     module = sys.modules.get("multiprocessing.process")
     return bool(module and getattr(module.current_process(), "_inheriting", False))
+
+
+def _is_spawned_and_waiting() -> bool:
+    """Whether multiprocessing has spawned this process, which has yet to run its Process."""
+    process = sys.modules["multiprocessing.process"]
+    is_new = _SPAWNED in sys.orig_argv and process.parent_process() is None
+    return is_new or is_importing_main()
+
+
+def prepare_spawned_worker() -> None:
+    """Before Python's first line, import what it is about to, so that our hooks can go in."""
+    if _SPAWNED in sys.orig_argv:
+        import multiprocessing.util  # noqa: F401
 
 
 class _ExitHook:
@@ -49,11 +63,19 @@ def call_at_worker_exit(at_exit: Callable[[], None], in_worker: Callable[[], Non
     if _hook is None:
         _hook = _ExitHook(at_exit, in_worker)
         util.register_after_fork(_hook, _ExitHook.install)  # a new worker drops all finalizers
-        if is_importing_main():  # a spawned one runs no fork hooks, but calls this empty method
+        if _is_spawned_and_waiting():  # it runs no fork hooks, but calls this empty method
             spawned = sys.modules["multiprocessing.context"].SpawnProcess
             spawned._after_fork = staticmethod(_hook.install)
     if process.parent_process() is not None or is_importing_main():
         _hook.install()
+
+
+_other_savers: list[Callable[[], None]] = []
+
+
+def also_save(save: Callable[[], None]) -> None:
+    """Call this too whenever a pool's worker saves. Forked children inherit that."""
+    _other_savers.append(save)
 
 
 class _SavingPut:
@@ -64,7 +86,8 @@ class _SavingPut:
     def __call__(self, result: object) -> None:
         began = process_time()
         if began >= self._due:
-            self._save()
+            for save in (self._save, *_other_savers):
+                save()
             now = process_time()
             # The first save reads symbol tables, so it says nothing about the next.
             self._cost = min(now - began, self._cost or 1.0) if self._due else 0.0

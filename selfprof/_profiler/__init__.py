@@ -3,6 +3,5 @@
 api        start, stop, snapshot, stats and profile
 lifecycle  the sessions of a process, through fork, multiprocessing and exit
 session    one client of the sampler, with its table of totals and its output
-launch     the session of `selfprof run`
 diagnosis  what `selfprof doctor` finds
 """

@@ -5,5 +5,11 @@ flask    Profiler(app)
 wsgi     ProfilerMiddleware(app)
 asgi     ProfilerMiddleware(app), which knows the routes of Starlette and FastAPI
 celery   install()
+rq       install()
 server   serve(), for a program that has no web framework
+
+These two are loaded by their hosts. See docs/recipes.md.
+
+pytest   --selfprof and --selfprof-output
+ipython  %selfprof and %%selfprof
 """

@@ -1,0 +1,81 @@
+"""Hears of it before the process ends in a way that runs no exit function.
+
+Those ways are `os._exit`, `os.exec*`, and a deadly signal that the process sends to itself, as
+uvicorn does after its graceful shutdown. Only the launchers install these patches.
+"""
+
+import _signal  # type: ignore[import-not-found]
+import os
+import posix
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from functools import update_wrapper
+from posix import access, getpid
+from types import ModuleType
+from typing import Any
+
+_DEADLY = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+_listeners: list[tuple[Callable[[], None], Callable[[], None] | None]] = []
+
+
+def watch(finish: Callable[[], None], resume: Callable[[], None] | None = None) -> None:
+    """Call `finish` just before such an end, and `resume` if the process is still there after it.
+
+    Later listeners are called first. Forked children inherit them.
+    """
+    if not _listeners:
+        _patch("_exit", (os, posix), lambda status: isinstance(status, int))
+        _patch("execv", (os, posix), _is_runnable)
+        _patch("execve", (os, posix), _is_runnable)
+        _patch("kill", (os, posix), lambda pid, number: pid == getpid() and _kills(number))
+        _patch("raise_signal", (signal, _signal), _kills)
+    _listeners.append((finish, resume))
+
+
+def _is_runnable(path: Any, *_: object, **__: object) -> bool:
+    """`os.execvp` tries each directory of PATH in turn."""
+    return isinstance(path, int) or access(path, os.X_OK)
+
+
+def _kills(number: int) -> bool:
+    is_spared = getpid() == 1 or number in _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    return number in _DEADLY and _signal.getsignal(number) == _signal.SIG_DFL and not is_spared
+
+
+class _Watched:
+    """Like the built-in that it wraps, it can be pickled and does not become a method."""
+
+    def __init__(self, function: Callable[..., Any], is_the_end: Callable[..., bool]) -> None:
+        update_wrapper(self, function)
+        self._function, self._is_the_end = function, is_the_end
+
+    def __reduce__(self) -> str:
+        return self._function.__name__
+
+    def __repr__(self) -> str:
+        return repr(self._function)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        told = []
+        with suppress(Exception):  # the function itself complains of bad arguments
+            told = _listeners[::-1] if self._is_the_end(*arguments, **keywords) else []
+        for finish, _ in told:
+            with suppress(BaseException):  # even Ctrl-C must not turn os._exit into an exception
+                finish()
+        try:
+            return self._function(*arguments, **keywords)
+        finally:
+            for _, resume in told:
+                if resume:
+                    resume()
+
+
+def _patch(name: str, modules: tuple[ModuleType, ...], is_the_end: Callable[..., bool]) -> None:
+    function = getattr(modules[0], name)
+    watched = _Watched(function, is_the_end)
+    for module in modules:
+        setattr(module, name, watched)
+    if function in os.supports_fd:
+        os.supports_fd.add(watched)
