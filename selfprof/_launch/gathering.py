@@ -12,6 +12,7 @@ from selfprof._launch.member import FAILURE, SpoolName
 from selfprof._model import label_keys, markers, operations
 from selfprof._model.profile import CPU, WALL, ProfileData
 from selfprof._model.recording import (
+    BuiltinFrame,
     Module,
     NamedFrame,
     NativeFrame,
@@ -139,7 +140,7 @@ class Gathering:
 
     def _rebased(self, frame: RawFrame) -> RawFrame:
         """Each process loads a library at another address. Its frames are the same in all."""
-        if not isinstance(frame, NativeFrame) or (module := frame.module) is None:
+        if not isinstance(frame, NativeFrame | BuiltinFrame) or (module := frame.module) is None:
             return frame
         key = module._replace(
             bias=0,
@@ -149,6 +150,8 @@ class Gathering:
         )
         first = self._modules.setdefault(key, module)
         shift = first.bias - module.bias
+        if isinstance(frame, BuiltinFrame):
+            return frame._replace(module=first, address=frame.address + shift)
         start = frame.function_start and frame.function_start + shift
         return frame._replace(module=first, address=frame.address + shift, function_start=start)
 
