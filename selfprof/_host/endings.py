@@ -15,14 +15,17 @@ from posix import access, getpid
 from types import ModuleType
 from typing import Any
 
+from selfprof._support import system
+
 _DEADLY = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
-_listeners: list[tuple[Callable[[], None], Callable[[], None] | None]] = []
+_listeners: list[tuple[Callable[[str], None], Callable[[], None] | None]] = []
 
 
-def watch(finish: Callable[[], None], resume: Callable[[], None] | None = None) -> None:
+def watch(finish: Callable[[str], None], resume: Callable[[], None] | None = None) -> None:
     """Call `finish` just before such an end, and `resume` if the process is still there after it.
 
+    `finish` gets the name of the function that is being called.
     Later listeners are called first. Forked children inherit them.
     """
     if not _listeners:
@@ -63,7 +66,7 @@ class _Watched:
             told = _listeners[::-1] if self._is_the_end(*arguments, **keywords) else []
         for finish, _ in told:
             with suppress(BaseException):  # even Ctrl-C must not turn os._exit into an exception
-                finish()
+                finish(self._function.__name__)
         try:
             return self._function(*arguments, **keywords)
         finally:
@@ -79,3 +82,31 @@ def _patch(name: str, modules: tuple[ModuleType, ...], is_the_end: Callable[...,
         setattr(module, name, watched)
     if function in os.supports_fd:
         os.supports_fd.add(watched)
+
+
+class _LastWord:
+    """Python drops its fork hooks after all modules, so this is destroyed late in its shutdown.
+
+    By then there are no globals or built-ins to rely on: it holds all that it needs.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        self._pattern, self._error = pattern, OSError
+        self._flags = system.os.O_CREAT | system.os.O_WRONLY
+        self._open, self._close = system.os.open, system.os.close
+        self._getpid, self._clock = system.os.getpid, system.time.process_time_ns
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        try:
+            name = self._pattern % (self._getpid(), self._clock())
+            self._close(self._open(name, self._flags, 0o600))
+        except self._error:
+            pass
+
+
+def leave_final_clock(pattern: str) -> None:
+    """As Python shuts down, make the empty file `pattern % (pid, CPU nanoseconds)`, if possible."""
+    os.register_at_fork(after_in_child=_LastWord(pattern))

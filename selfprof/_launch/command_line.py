@@ -13,8 +13,9 @@ class CommandLine(NamedTuple):
     @property
     def name(self) -> str:
         """For reports. It has none of the arguments or the code, which may be secret."""
-        if self.kind == "-c" and self.target.startswith("from multiprocessing."):
-            return self.target.split()[1]
+        words = self.target.split(maxsplit=2)
+        if self.kind == "-c" and len(words) == 3 and words[0] == "from" and "." in words[1]:
+            return words[1]  # this is how multiprocessing and joblib start their helpers
         if self.kind in ("-c", "-"):
             return "python"
         return os.path.basename(self.target.rstrip("/"))

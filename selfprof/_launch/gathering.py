@@ -1,5 +1,6 @@
 """Adds up the spools that many processes left in one directory, and names their frames once."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from operator import add
@@ -8,7 +9,7 @@ from selfprof._formats.spool import reader
 from selfprof._formats.spool.layout import ENDINGS
 from selfprof._formats.spool.totals import MAX_TIMED_SAMPLES, add_up
 from selfprof._formats.suffixes import SPOOL
-from selfprof._launch.member import FAILURE, SpoolName
+from selfprof._launch.member import FAILURE, FINAL_CLOCK, SpoolName
 from selfprof._model import label_keys, markers, operations
 from selfprof._model.profile import CPU, WALL, ProfileData
 from selfprof._model.recording import (
@@ -24,6 +25,7 @@ from selfprof._model.recording import (
     unpack_stack,
     value_types_of,
 )
+from selfprof._reports.words import amount
 from selfprof._support.errors import Error
 from selfprof._support.memo import Memo, numbering
 from selfprof._support.options import Options
@@ -33,6 +35,8 @@ from selfprof._symbols.symbolizer import Symbolizer
 
 _MAX_ROWS = 2 * MAX_TIMED_SAMPLES  # beyond this, samples lose their times
 _MAX_NOTICES = 20
+_EDGES = (markers.UNSAMPLED, markers.SELFPROF)  # for the time before and after a spool
+_NOTED_SHARE = 0.1  # of all CPU time, for that to be explained
 
 
 class Gathering:
@@ -44,6 +48,8 @@ class Gathering:
         self.unfinished: set[int] = set()  # the pids of spools that have no end
         self._options, self._timed = options, timed
         self._commands: dict[int, str] = {}
+        self._ends: dict[int, int] = {}  # by pid, in Unix time
+        self._edges_ns: Counter[str] = Counter()
         self._window: Window | None = None
         self._notices: dict[str, None] = {}
         self._frames: Memo[RawFrame, int] = numbering()
@@ -53,7 +59,7 @@ class Gathering:
     def read(
         self, directory: str, *, from_birth: bool, progress: Callable[[str], None] | None = None
     ) -> None:
-        """With `from_birth`, what each process used before its sampling began is counted too."""
+        """With `from_birth`, what each process used before and after its spool is counted too."""
         try:
             names = os.listdir(directory)
         except FileNotFoundError:
@@ -66,6 +72,11 @@ class Gathering:
                 self._read_spool(os.path.join(directory, file), name, from_birth)
             except (Error, OSError) as error:
                 self.note(f"some samples of process {name.pid} are missing: {error}")
+        finals = [it.removesuffix(FINAL_CLOCK) for it in names if it.endswith(FINAL_CLOCK)]
+        lives = Counter(it.partition("-")[0] for it in finals)
+        for pid, clock_ns in (it.split("-") for it in finals) if from_birth else ():
+            if lives[pid] == 1:  # otherwise the pid was used again
+                self.add_rest_of(int(pid), int(clock_ns))
         for file in (it for it in names if it.endswith(FAILURE)):
             with suppress(OSError), open(os.path.join(directory, file), "rb") as failure:
                 self.note(failure.read(1024).decode(errors="replace"))
@@ -76,14 +87,26 @@ class Gathering:
 
     def add_rest_of(self, pid: int, clock_ns: int) -> None:
         """A process goes on for a moment after its exit functions. This is its final CPU time."""
-        if pid in self.clocks:
-            self._add_marker(markers.UNSAMPLED, clock_ns - self.clocks[pid], pid, self._end_ns())
+        if clock_ns > self.clocks.get(pid, clock_ns):
+            self._add_marker(markers.UNSAMPLED, clock_ns - self.clocks[pid], pid, self._ends[pid])
+            self.clocks[pid] = clock_ns
 
     def add_other_processes(self, cpu_ns: int, time_ns: int) -> None:
         self._add_marker(markers.OTHER_PROCESSES, cpu_ns, None, time_ns)
 
     def profile(self, progress: Callable[[str], None] | None = None) -> ProfileData:
         """Its duration runs from the first process's start to the last one's end."""
+        if self._edges_ns.total() > _NOTED_SHARE * self.cpu_ns:
+            theirs, ours = (amount(self._edges_ns[it], CPU.unit) for it in _EDGES)
+            self.note(
+                f"processes are not sampled while they start and shut down, which took {theirs} "
+                f"of {markers.UNSAMPLED}"
+                + (
+                    f"; loading selfprof in them took {ours}"
+                    if self._edges_ns[markers.SELFPROF]
+                    else ""
+                )
+            )
         window = self._so_far()._replace(pid=0, notices=tuple(self._notices))
         rows = [Row(stack, labels, sums, at) for (stack, labels, at), sums in self._sums.items()]
         symbolizer = Symbolizer(self._options, progress=progress)
@@ -110,6 +133,7 @@ class Gathering:
                 raise Error("it recorded other values than the rest")
             self._extend(window)
             self._commands[name.pid] = window.command
+            self._ends[name.pid] = window.start_ns + window.duration_ns
             if from_birth:
                 before_ns = name.hooked_ns - (counted_ns if counted_ns <= name.hooked_ns else 0)
                 ours_ns = name.started_ns - name.hooked_ns
@@ -161,6 +185,7 @@ class Gathering:
             return
         labels: Mapping[str, object] = dict(self._options.labels)
         if pid is not None:
+            self._edges_ns[name] += cpu_ns
             labels = {label_keys.COMMAND: self._commands[pid], **labels, label_keys.PID: pid}
         if WALL in value_types:
             labels = {**labels, label_keys.STATE: "running"}

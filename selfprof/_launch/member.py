@@ -12,6 +12,7 @@ from selfprof._support.errors import Error
 from selfprof._support.options import Options
 from selfprof._support.system import open, os, time
 
+FINAL_CLOCK = ".clock"  # of an empty file named PID-NANOSECONDS, since shutting down takes time
 FAILURE = ".failure"  # the suffix of a file that says why a process is not sampled
 
 
@@ -45,7 +46,8 @@ class Member:
         self._may_join = may_join or (lambda: os.path.isdir(directory))
         self._has_left = False
         forks.call_in_child(self.try_to_join)
-        endings.watch(self._finish, self.try_to_join)
+        endings.watch(lambda _: self._finish(), self.try_to_join)
+        endings.leave_final_clock(f"{directory.replace('%', '%%')}/%d-%d{FINAL_CLOCK}")
         multiprocess.also_save(self._save)
 
     def join(self, hooked_ns: int | None = None) -> None:

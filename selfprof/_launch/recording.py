@@ -100,12 +100,11 @@ class Recorder:
             )
         elif not gathered.clocks:
             gathered.note("the command started no Python that has selfprof installed")
-        if is_much and gathered.clocks:
-            programs = f" ({listed(unsampled, _MAX_NAMES)})" if unsampled else ""
-            gathered.note(
-                f"{markers.OTHER_PROCESSES} is the CPU time of programs that were not sampled"
-                f"{programs}, and of each Python's last moments"
-            )
+        parts = [listed(unsampled, _MAX_NAMES)] if unsampled else []
+        if killed := gathered.unfinished - {outcome.pid, *(it.pid for it in outcome.survivors)}:
+            parts.append(f"up to a quarter second each of {_processes(len(killed))} killed")
+        if is_much and parts:
+            gathered.note(f"{markers.OTHER_PROCESSES} includes {'; and '.join(parts)}")
         if outcome.survivors:
             names = list(dict.fromkeys(it.name for it in outcome.survivors))
             gathered.note(

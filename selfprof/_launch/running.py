@@ -33,6 +33,7 @@ from selfprof._support.warnings import warn_once
 
 _VIEWS = (".html", ".svg", ".txt")
 _WORKERS = "the workers of selfprof run"
+_REPLACED = "this ends where the program called exec: `selfprof record` follows it from there"
 
 # Children's CPU time that the report leaves out is worth a note once it is over both of these.
 _NOTED_NS = 100_000_000
@@ -64,17 +65,17 @@ class Run:
         begin = partial(_begin_worker, self._directory, self._pid, name)
         multiprocess.follow(_WORKERS, for_workers, begin)
         _prepare_workers(self._directory, self._pid, for_workers)
-        lifecycle.call_at_exit(partial(self._finish, flush=True))
-        endings.watch(partial(self._finish, flush=False))
+        lifecycle.call_at_exit(self._finish)
+        endings.watch(self._finish)
 
-    def _finish(self, *, flush: bool) -> None:
-        """Only an ordinary exit flushes the program's streams."""
+    def _finish(self, sudden_end: str = "") -> None:
+        """`sudden_end` names the function that is about to end the program, if one is."""
         result = lifecycle.end(lifecycle.LAUNCHED) if os.getpid() == self._pid else None
         if result is not None:
             with standard_library():  # some of its functions import when they are first called
-                self._report(result._data, flush=flush)
+                self._report(result._data, sudden_end)
 
-    def _report(self, own: ProfileData, *, flush: bool) -> None:
+    def _report(self, own: ProfileData, sudden_end: str) -> None:
         try:
             written = self._session.output.path if self._session.was_written else None
             if not self._options.output:
@@ -87,10 +88,12 @@ class Run:
             data, workers = None, 0
         else:
             data, workers = self._with_children(own)
+            if sudden_end.startswith("exec"):
+                data = data._replace(notices=(*data.notices, _REPLACED))
             is_file = written and self._suffix in _VIEWS and os.path.isfile(written)
             if written and is_file and data is not own:
                 write_atomically(written, encoder_for(self._suffix)(data))
-        for stream in (sys.stdout, sys.stderr) if flush else ():
+        for stream in () if sudden_end else (sys.stdout, sys.stderr):
             with suppress(Exception):  # the program's last words come first, if they can
                 stream.flush()
         self._show(None if self._quiet else data, written, workers)
@@ -145,7 +148,7 @@ class Run:
 def _prepare_workers(directory: str, main_pid: int, options: Options) -> Member | None:
     """For this process, if it is a worker, and for those that it forks."""
 
-    def end_worker() -> None:
+    def end_worker(_: str) -> None:
         if os.getpid() != main_pid and time.process_time() > _TRIFLING_SECONDS:
             lifecycle.end_all()
 

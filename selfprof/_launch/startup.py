@@ -47,7 +47,7 @@ def _start_alone(value: str) -> None:
         raise OptionError(f"{orders.VARIABLE} must be 1 or 0, not {value!r:.80}")
     is_child = os.environ.setdefault(_FIRST_PID, str(os.getpid())) != str(os.getpid())
     lifecycle.begin(lifecycle.LAUNCHED, resolve({}), is_child=is_child)
-    endings.watch(lifecycle.end_all)
+    endings.watch(lambda _: lifecycle.end_all())
 
 
 def _run(given: orders.Orders, name: str, hooked_ns: int) -> None:

@@ -3,13 +3,10 @@
 import argparse
 import ast
 import linecache
-import os
 import re
 import shlex
 import sys
 from collections.abc import Callable
-from functools import cached_property
-from tempfile import TemporaryDirectory
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
@@ -22,11 +19,11 @@ from selfprof._analysis.profile import Profile
 from selfprof._cli.flags import add_option_flags, given_options
 from selfprof._formats.suffixes import suffix_of
 from selfprof._launch.orders import with_defaults
-from selfprof._model import label_keys, operations
-from selfprof._model.profile import CPU, Frame, IndexedSample, ProfileData
+from selfprof._model import label_keys, markers, operations
+from selfprof._model.profile import CPU, Frame, Location, ProfileData
 from selfprof._profiler.api import profile
 from selfprof._record.support import require_extension
-from selfprof._reports.view import origin_of
+from selfprof._reports.origins import is_installed
 from selfprof._reports.words import amount
 from selfprof._support.errors import Error
 from selfprof._support.text import label_pairs
@@ -87,6 +84,7 @@ class _Report:
 class _Magic:
     def __init__(self, shell: Any) -> None:
         self._shell, self._parser = shell, _Parser()
+        self._statements: set[str] = set()  # their file names
 
     def function(self) -> Callable[..., object]:
         def selfprof(line: str, cell: str | None = None, local_ns: Any = None) -> object:
@@ -137,7 +135,9 @@ class _Magic:
         source = "# %%selfprof\n" * is_cell + self._shell.transform_cell(text)
         leading_blanks = len(text) - len(text.lstrip("\n"))  # which the transformation drops
         source = source.replace("\n", "\n" * (1 + leading_blanks), 1) if is_cell else source
-        filename = compiler.cache(source, self._current_number(), raw_code=source)
+        filename = compiler.cache(source, self._current_number(), raw_code=f"%selfprof {source}")
+        if not is_cell:
+            self._statements.add(filename)
         tree = self._shell.transform_ast(compiler.ast_parse(source, filename))
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
         steps = [compiler(tree, filename, "exec")]
@@ -157,34 +157,18 @@ class _Magic:
         return str((self._shell.compile.format_code_name(filename) or ("", ""))[1])
 
     def _as_notebook_sees_it(self, data: ProfileData) -> ProfileData:
-        files: dict[str, str] = {}
-
         def renamed(frame: Frame) -> Frame:
             if not (frame.kind == "python" and (cell := self._name_of_cell(frame.filename))):
                 return frame
-            if frame.filename not in files:
-                files[frame.filename] = self._save_source(frame.filename, cell)
+            # A statement is not its cell's text, and has line numbers of its own.
+            place = f"{cell} %selfprof" if frame.filename in self._statements else cell
+            if entry := linecache.cache.get(frame.filename):
+                linecache.cache[place] = entry  # where reports look for source that has no file
             name = cell if frame.name.endswith("<module>") else frame.name
-            return frame._replace(name=name, filename=files[frame.filename])
+            return frame._replace(name=name, filename=place)
 
-        data = data._replace(samples=_without_kernel(data), command=f"In[{self._current_number()}]")
+        data = _without_kernel(data)._replace(command=f"In[{self._current_number()}]")
         return operations.rewrite(data, renamed)
-
-    @cached_property
-    def _sources(self) -> TemporaryDirectory[str]:
-        return TemporaryDirectory(prefix="selfprof-cells-")
-
-    def _save_source(self, filename: str, cell: str) -> str:
-        """Reports read source from files. A cell with magics has several texts under its name."""
-        try:
-            folder = os.path.join(self._sources.name, re.sub(r"\W", "", os.path.basename(filename)))
-            os.makedirs(folder, exist_ok=True)
-            with open(path := os.path.join(folder, f"{cell}.py"), "w", encoding="utf-8") as file:
-                file.writelines(linecache.getlines(filename))
-            os.utime(path, (0, 0))  # or it would count as changed since the profile began
-        except (OSError, UnicodeError):
-            return cell
-        return path
 
 
 def _run(steps: list[CodeType], global_names: dict[str, Any], local_names: Any) -> object:
@@ -194,28 +178,39 @@ def _run(steps: list[CodeType], global_names: dict[str, Any], local_names: Any) 
     return value
 
 
-def _without_kernel(data: ProfileData) -> list[IndexedSample]:
+def _without_kernel(data: ProfileData) -> ProfileData:
     """Stacks begin at the cell, and the waits of the kernel's own threads count as parked."""
-    runner = f"{__name__}.{_run.__name__}"
-    cuts = {n for n, it in enumerate(data.locations) if it.frames[-1].name == runner}
-    kernels = {n for n, it in enumerate(data.locations) if _is_the_kernels(it.frames[-1])}
-    users = {n for n, it in enumerate(data.locations) if origin_of(it.frames[-1]) == "user"}
+    locations = [*data.locations, Location((Frame(markers.SELFPROF, "marker"),))]
+
+    def indexes(test: Callable[[Frame], bool]) -> set[int]:
+        return {n for n, it in enumerate(locations) if test(it.frames[-1])}
+
+    cuts = indexes(lambda it: it.name == f"{__name__}.{_run.__name__}")
+    ours = indexes(lambda it: it.name.startswith(f"{__name__}."))
+    pythons = indexes(lambda it: it.kind == "python")
+    kernels, users = indexes(_is_the_kernels), indexes(_is_the_users)
     samples = []
     for sample in data.samples:
-        labels = dict(sample.labels)
-        if not cuts.isdisjoint(sample.stack):
-            depth = next(n for n, it in enumerate(sample.stack) if it in cuts)
-            while depth > 1 and data.locations[sample.stack[depth - 1]].frames[-1].kind != "python":
-                depth -= 1  # the C frames of eval()
-            sample = sample._replace(stack=sample.stack[: depth or 1])
+        stack, labels = sample.stack, dict(sample.labels)
+        depth = next((n for n, it in enumerate(stack) if it in cuts), 0)
+        while depth and stack[depth - 1] not in pythons:  # the frames of eval()
+            depth -= 1
+        if depth:
+            sample = sample._replace(stack=stack[:depth])
+        elif not ours.isdisjoint(stack):
+            sample = sample._replace(stack=(len(data.locations),))
         elif (
             labels.get(label_keys.STATE) == "blocked"
-            and not kernels.isdisjoint(sample.stack)
-            and users.isdisjoint(sample.stack)
+            and not kernels.isdisjoint(stack)
+            and users.isdisjoint(stack)
         ):
             sample = sample._replace(labels=label_pairs({**labels, label_keys.PARKED: "yes"}))
         samples.append(sample)
-    return samples
+    return data._replace(locations=locations, samples=samples)
+
+
+def _is_the_users(frame: Frame) -> bool:
+    return frame.kind == "python" and not is_installed(frame.filename)
 
 
 def _is_the_kernels(frame: Frame) -> bool:

@@ -85,6 +85,20 @@ def test_the_total_is_the_trees_cpu_time_and_the_duration_is_elapsed(tmp_path):
     assert any(it.startswith("not sampled: bare/bin/python.") for it in profile.notices)
 
 
+def test_a_pythons_start_and_shutdown_count_as_its_own(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import time\n"
+        "class Slow:\n"
+        "    def __del__(self, clock=time.process_time):\n"
+        "        while clock() < 0.5: pass\n"
+        "kept = Slow()"
+    )
+    record(tmp_path, "sh", "-c", f"{sys.executable} job.py; true")
+    profile = loaded(tmp_path)
+    assert profile.filter(labels={"command": "job.py"}).cpu_ns >= 0.5e9
+    assert seconds_in(profile, "[other processes]") < 0.1
+
+
 def test_members_only_spool_and_many_short_ones_add_up(tmp_path):
     (tmp_path / "job.py").write_text(
         "import os, sys\n"

@@ -186,12 +186,11 @@ def test_it_works_where_the_pth_file_is_not_read_and_leaves_sitecustomize_alone(
         assert result.stdout == expected or command != ["run"]
 
 
-def test_the_programs_modules_are_neither_run_nor_displaced(tmp_path):
-    (tmp_path / "own").mkdir()
-    for name in ("heapq", "signal", "token", "google", "struct"):
-        (tmp_path / f"own/{name}.py").write_text(f"print('{name}')")
-    (tmp_path / "own/job.py").write_text("import signal, token, google\nsum(range(10**7))")
-    result = selfprof_run(tmp_path, "own/job.py")
+def test_the_programs_modules_are_neither_run_nor_displaced(tmp_path, launcher):
+    for name in ("heapq", "signal", "token", "google", "struct", "random", "argparse"):
+        (tmp_path / f"{name}.py").write_text(f"print('{name}')")
+    (tmp_path / "job.py").write_text("import signal, token, google\nsum(range(10**7))")
+    result = run(*launcher, "run", "job.py", cwd=tmp_path)
     assert result.stdout.split() == ["signal", "token", "google"]
     assert "__main__.<module>" in result.stderr
 
@@ -210,6 +209,7 @@ def test_the_profile_survives_an_odd_end(tmp_path, ending, status):
     (tmp_path / "job.py").write_text(f"{PRELUDE}\nburn(0.1)\n{ending}\n")
     result = selfprof_run(tmp_path, "job.py", check=False, env={"PYTHONUNBUFFERED": ""})
     assert (result.returncode, result.stdout) == (status, "")
+    assert ("called exec" in result.stderr) == ("execvp" in ending)
     assert "__main__.burn" in result.stderr
     assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0
 

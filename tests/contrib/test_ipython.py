@@ -50,7 +50,7 @@ def test_a_cell_shows_its_report_inline_with_the_names_and_source_of_cells(outpu
     report, value = outputs["cell"]
     assert value.data["text/plain"] == "'RESULT'"
     own_lines = report.data["text/plain"].partition("Your lines")[2]
-    assert "__main__.slow  In[2]" in own_lines and "ipykernel" not in own_lines
+    assert "In[2]:5" in own_lines and "ipykernel" not in own_lines
     page = html.unescape(report.data["text/html"])
     assert "for marked_line in range" in page and "kept = slow(0.3)" in page
     assert outputs["inspect"][0].text == "result ('In[3]', 3) __main__.slow\n"
