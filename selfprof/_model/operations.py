@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from collections.abc import Mapping as AnyMapping
 from operator import add
 
+from selfprof._model.memory import Levels
 from selfprof._model.profile import (
     SAMPLES,
     Frame,
@@ -54,10 +55,11 @@ def merge(profiles: Iterable[ProfileData]) -> ProfileData:
 
     Durations add up, as in pprof, and `elapsed_ns` counts their overlaps once. The finest period
     stands. Only the value types that all have are kept, and sample times only if all have them.
+    Of live memory, each process gives its latest level and its highest peak.
     """
     merged: ProfileData | None = None
     totals: _Totals = {}
-    locations = _Locations()
+    locations, levels = _Locations(), Levels()
     spans = []
     for data in profiles:
         spans.append((data.start_ns, data.covered_ns))
@@ -70,16 +72,19 @@ def merge(profiles: Iterable[ProfileData]) -> ProfileData:
                 totals = {key: pick(values) for key, values in totals.items() if any(pick(values))}
         pick = _picker(data.value_types, merged.value_types)
         renumber = locations.renumbering(data)
-        for stack, labels, values, time_ns in data.samples:
+        for stack, labels, values, time_ns in levels.take(data, renumber):
             if any(values := pick(values)):
                 _add(totals, (renumber(stack), labels, time_ns), values)
             breathe()
     if merged is None:
         raise OptionError("there are no profiles to merge")
+    for stack, labels, values, time_ns in levels.samples(merged.value_types):
+        _add(totals, (stack, labels, time_ns), values)
     elapsed_ns = _covered_ns(spans)
     merged = merged._replace(
         locations=list(locations.numbers),
         samples=_samples(totals),
+        memory=levels.processes(),
         elapsed_ns=elapsed_ns if elapsed_ns < merged.duration_ns else 0,
     )
     partly_timed = len({time_ns == 0 for _, _, time_ns in totals}) == 2

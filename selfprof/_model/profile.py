@@ -41,6 +41,13 @@ class ValueType(NamedTuple):
 SAMPLES = ValueType("samples", "count")
 CPU = ValueType("cpu", "nanoseconds")
 WALL = ValueType("wall", "nanoseconds")
+ALLOC_OBJECTS, ALLOC_SPACE, INUSE_OBJECTS, INUSE_SPACE, PEAK_SPACE = MEMORY_TYPES = (
+    ValueType("alloc_objects", "count"),
+    ValueType("alloc_space", "bytes"),
+    ValueType("inuse_objects", "count"),
+    ValueType("inuse_space", "bytes"),
+    ValueType("peak_space", "bytes"),
+)
 
 
 class IndexedSample(NamedTuple):
@@ -48,6 +55,45 @@ class IndexedSample(NamedTuple):
     labels: Labels
     values: tuple[int, ...]  # one for each of ProfileData.value_types
     time_ns: int = 0  # Unix time, in a profile that keeps its samples apart; else 0
+
+
+class Reading(NamedTuple):
+    """A process's memory at one moment, in bytes. What is unknown is 0."""
+
+    time_ns: int  # Unix time
+    resident: int
+    in_files: int  # the part of that which is mapped files or shared memory
+    peak_resident: int  # since the process began
+    live: int  # these two are estimates from the heap's samples
+    peak_live: int  # since the reading before
+
+
+class Level(NamedTuple):
+    """What was live at one moment: each stack, its bytes, and the bytes of one of its samples."""
+
+    time_ns: int
+    stacks: list[tuple[tuple[Location, ...], int, int]]
+
+
+class ProcessMemory(NamedTuple):
+    pid: int
+    identity: int  # which another process with that pid does not share
+    resident_at_start: int  # when the heap's sampling began, without files
+    allocators: tuple[str, ...]  # loaded libraries that are known to have their own
+    readings: tuple[Reading, ...]  # never empty; oldest first
+    levels: tuple[Level, ...] = ()  # only from a spool or a merge; no file keeps them
+
+    @property
+    def last(self) -> Reading:
+        return self.readings[-1]
+
+    @property
+    def peak_resident(self) -> int:
+        return max(max(it.resident, it.peak_resident) for it in self.readings)
+
+    @property
+    def peak_live(self) -> int:
+        return max(it.peak_live for it in self.readings)
 
 
 class ProfileData(NamedTuple):
@@ -64,6 +110,7 @@ class ProfileData(NamedTuple):
     command: str = ""
     notices: tuple[str, ...] = ()
     elapsed_ns: int = 0  # where merged profiles overlap, the time that they cover; else 0
+    memory: tuple[ProcessMemory, ...] = ()
 
     @property
     def covered_ns(self) -> int:

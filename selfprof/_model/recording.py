@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from struct import pack
 from typing import Literal, NamedTuple
 
-from selfprof._model.profile import CPU, SAMPLES, WALL, ValueType
+from selfprof._model.profile import CPU, MEMORY_TYPES, SAMPLES, WALL, ProcessMemory, ValueType
 from selfprof._support.text import Labels
 
 
@@ -100,6 +100,8 @@ class Window(NamedTuple):
     system_ns: int = 0  # CPU time that the process spent in the kernel, by getrusage
     notices: tuple[str, ...] = ()  # what a reader of the profile should know
     value_types: tuple[ValueType, ...] = (SAMPLES, CPU)
+    memory: ProcessMemory | None = None
+    levels: tuple[tuple[int, list[Row]], ...] = ()  # some times, and what was live at each
 
 
 class Recording(NamedTuple):
@@ -114,9 +116,10 @@ def weight_type_of(event: str) -> ValueType:
     return CPU if event == "cpu" else ValueType(event, "count")
 
 
-def value_types_of(mode: str, event: str) -> tuple[ValueType, ...]:
+def value_types_of(mode: str, event: str, memory: bool = False) -> tuple[ValueType, ...]:
     """In the order of the core's sp_value."""
-    return (SAMPLES, weight_type_of(event), *([WALL] if mode == "wall" else []))
+    times = (weight_type_of(event), WALL) if mode == "wall" else (weight_type_of(event),)
+    return (SAMPLES, *(MEMORY_TYPES if memory else ()), *times)
 
 
 def pack_stack(indexes: Iterable[int]) -> bytes:

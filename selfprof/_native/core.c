@@ -6,6 +6,7 @@
 #include "cpython/post.h"
 #include "cpython/pystate.h"
 #include "fork.h"
+#include "heap/heap.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
@@ -33,6 +34,7 @@ static const char *broken; /* why this process can sample no more */
 /* For hosts that finalize Python without running its exit functions. */
 static void after_python(void) {
     own_threads_abandon();
+    heap_abandon();
     if (handler_disable())
         threads_disarm();
 }

@@ -23,6 +23,11 @@ struct sp_config {
 /* The values of a row. */
 enum sp_value {
     SP_SAMPLES,
+    SP_ALLOC_OBJECTS,
+    SP_ALLOC_SPACE,
+    SP_INUSE_OBJECTS,
+    SP_INUSE_SPACE,
+    SP_PEAK_SPACE,
     SP_WEIGHT, /* CPU nanoseconds, or events */
     SP_WALL,
     SP_VALUES
@@ -40,7 +45,9 @@ struct sp_needs {
     enum sp_event event;
     uint32_t values;  /* a bit for each sp_value */
     size_t max_bytes; /* of a table of totals; or of a stream's file, and then it may be 0 */
-    size_t max_earlier_bytes; /* of the totals of the intervals that have been taken */
+    /* Of the totals of the intervals that have been taken; or of the allocations so far, with which
+     * a stream begins each segment. */
+    size_t max_earlier_bytes;
 };
 
 enum sp_part {
@@ -84,6 +91,9 @@ struct sp_counters {
     uint64_t signal_taken;
     uint64_t activity; /* in wall mode: how often a look has found that a thread had run */
     uint64_t summons; /* how often the watcher has woken the exporter with a question or bad news */
+    uint64_t heap_samples;
+    uint64_t heap_lost_bytes, heap_untracked_bytes; /* no room for the stack; or for the block */
+    uint64_t heap_unhooked_libraries, heap_python_unhooked;
 };
 
 /* Where the interpreter goes after an instruction. */
@@ -130,6 +140,11 @@ int sp_try_perf(const struct sp_config *);
 /* Arm and disarm the clocks of all threads. */
 void sp_start(const struct sp_config *);
 void sp_stop(void);
+
+/* Hook the allocators and sample them; and undo that. The first `full_duty_ns` of CPU time are
+ * sampled more closely than the rest. Stopping does nothing unless there are hooks. */
+const char *sp_heap_start(int64_t full_duty_ns);
+void sp_heap_stop(void);
 
 /* Arm the calling thread now, and let our signals through to it if asked. */
 void sp_thread_begin(bool unblock);

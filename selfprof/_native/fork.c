@@ -3,6 +3,7 @@
 #include "base/signals.h"
 #include "cpython/post.h"
 #include "cpython/pystate.h"
+#include "heap/heap.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
@@ -15,7 +16,7 @@
 
 /* Guarded by `own_threads_lock`. */
 static struct {
-    bool holds_gate, holds_work, revive;
+    bool holds_gate, holds_work, holds_patching, revive;
     sigset_t signals;
 } forking;
 
@@ -42,8 +43,10 @@ static void before_fork(void) {
     bool python_knows = own_threads_are_paused();
     bool holds_gate = !python_knows && close_gate();
     bool holds_work = lock_within(&work_lock, WATCHER_PATIENCE);
+    bool holds_patching = heap_before_fork();
     pthread_mutex_lock(&threads_lock);
     pthread_mutex_lock(&own_threads_lock);
+    forking.holds_patching = holds_patching;
     forking.holds_gate = holds_gate;
     forking.holds_work = holds_work;
     forking.revive = config.period && on_child && holds_gate && pystate_on_main_thread();
@@ -54,6 +57,8 @@ static void before_fork(void) {
 
 static void after_fork(void) {
     sigset_t signals = forking.signals;
+    if (forking.holds_patching)
+        heap_after_fork();
     if (forking.holds_gate)
         pthread_mutex_unlock(&exporter_gate);
     if (forking.holds_work)
@@ -75,6 +80,7 @@ static void after_fork_in_child(void) {
     threads_after_fork();
     own_threads_after_fork();
     memory_after_fork();
+    heap_after_fork_in_child(forking.holds_patching);
     post_allow(false);
     config.period = 0;
     is_new_child = true;

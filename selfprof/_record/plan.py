@@ -36,6 +36,7 @@ class Wish(NamedTuple):
     native: bool
     wall: bool
     interpreter_frames: bool
+    memory: bool = False
 
 
 class Plan(NamedTuple):
@@ -80,6 +81,7 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         native=any(it.native for it in everyone),
         wall=any(it.mode == "wall" for it in everyone),
         interpreter_frames=any(it.interpreter_frames for it in everyone),
+        memory=any(it.memory for it in everyone),
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from selfprof._host import forks, signals
 from selfprof._native._core import ffi, lib
 from selfprof._record import labels, opcodes, posts, selftest
+from selfprof._record.heap import HeapSampler
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
 from selfprof._record.subscriptions import Subscription
@@ -50,6 +51,7 @@ class Sampler:
         self._tasks: TaskWatcher | None = None
         self._statistics = Statistics()
         self._summons = 0
+        self._heap = HeapSampler()
 
     def subscribe(self, client: Client) -> None:
         """Raises, and changes nothing, if its options cannot be served."""
@@ -163,6 +165,7 @@ class Sampler:
                 if changes and plan:
                     self._statistics.plan = plan
                     _counters.signal_taken = 0
+                self._heap.want(bool(plan and plan.wish.memory))
                 self._describe()
                 if changes and plan:
                     lib.sp_start(plan.config())
@@ -174,6 +177,7 @@ class Sampler:
     def _describe(self) -> None:
         if plan := self._plan:
             notices = (*plan.notices, *_troubles(plan), *(blind_spots() if self._tasks else ()))
+            notices += tuple(self._heap.notices())
             self._statistics.notices = notices
             for subscription in self._subscriptions():
                 subscription.describe(plan.period, notices)

@@ -56,7 +56,17 @@ class Statistics:
                 "unarmed": counters.threads_unarmed,
                 "without_perf": counters.threads_without_perf,
             },
+            **({"memory": _memory(counters)} if plan.wish.memory else {}),
             "failures": self._failures,
             "last_failure": self._last_failure,
             "notices": list(self.notices),
         }
+
+
+def _memory(counters: Any) -> dict[str, int]:
+    return {
+        "samples": counters.heap_samples,
+        "lost_bytes": counters.heap_lost_bytes,
+        "untracked_bytes": counters.heap_untracked_bytes,
+        "unhooked_libraries": counters.heap_unhooked_libraries,
+    }

@@ -24,8 +24,9 @@ class Subscription:
 
     def __init__(self, options: Options, form: int, max_bytes: int, earlier_bytes: int = 0) -> None:
         self.options = options
-        self._value_types = value_types_of(options.mode, options.event)
-        values = (1 << len(self._value_types)) - 1
+        self._value_types = value_types_of(options.mode, options.event, options.memory)
+        every = value_types_of("wall", options.event, memory=True)
+        values = sum(1 << every.index(it) for it in self._value_types)
         self._needs = (form, EVENTS.index(options.event), values, max_bytes, earlier_bytes)
         self._number = 0
         self._description: tuple[int, tuple[str, ...], str] = (0, (), "")
@@ -81,7 +82,7 @@ class Totals(Subscription):
 
 class TotalsByRequest(Subscription):
     def __init__(self, options: Options, max_bytes_each: int) -> None:
-        super().__init__(options, lib.SP_BY_REQUEST, max_bytes_each)
+        super().__init__(options._replace(memory=False), lib.SP_BY_REQUEST, max_bytes_each)
 
     def take(self, span_id: int) -> bytes:
         """Of a span that has ended as a slow one."""
@@ -89,10 +90,15 @@ class TotalsByRequest(Subscription):
 
 
 class Stream(Subscription):
-    """With `max_bytes`, its file keeps only the newest samples."""
+    """With `max_bytes`, its file keeps only the newest samples.
 
-    def __init__(self, options: Options, name: str, max_bytes: int = 0) -> None:
-        super().__init__(options, lib.SP_STREAM, max_bytes)
+    With `earlier_bytes`, each segment begins with a table of that size of all earlier allocations.
+    """
+
+    def __init__(
+        self, options: Options, name: str, max_bytes: int = 0, earlier_bytes: int = 0
+    ) -> None:
+        super().__init__(options, lib.SP_STREAM, max_bytes, earlier_bytes)
         self._name = name
         self._volatile = VolatileNames()
         self._failures = 0

@@ -41,6 +41,7 @@ class Options(NamedTuple):
     token: str | None = None
     slow_requests: float | None = None
     slow_requests_dir: str | None = None
+    memory: bool = False
 
 
 # A parser takes a value as a program gives it or as text, and raises ValueError or TypeError.
@@ -140,6 +141,7 @@ DEFINITIONS = {
         _one_of("auto", "timer", "perf"), "auto, timer or perf", "what triggers the samples"
     ),
     "native": Definition(_switch, _SWITCH, "record native frames"),
+    "memory": Definition(_switch, _SWITCH, "also sample allocations, and what stays live"),
     "labels": Definition(
         _labels,
         f"at most {MAX_LABELS} labels, as a dict or key=value,...",

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from selfprof._model import markers
-from selfprof._model.profile import Frame, IndexedSample, Location, ProfileData
+from selfprof._model.memory import level_of
+from selfprof._model.profile import INUSE_SPACE, Frame, IndexedSample, Location, ProfileData
 from selfprof._model.recording import (
     BuiltinFrame,
     NamedFrame,
@@ -77,6 +78,10 @@ class Symbolizer:
             breathe()
             stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
             samples.append(_new(IndexedSample, (stack, labels, values, time_ns)))
+        earlier = {
+            time_ns: [IndexedSample(stack_map.of(it.stack), it.labels, it.values) for it in rows]
+            for time_ns, rows in window.levels
+        }
         locations, notices = stack_map.locations, list(native.notices())
         if self._source:
             modules = native.modules.values()
@@ -86,6 +91,11 @@ class Symbolizer:
                 self._known = {}
             self._known.update(native.located)
         notices = [valid_text(it, 1024) for it in notices]
+        memory = window.memory
+        if memory and earlier:
+            column = window.value_types.index(INUSE_SPACE)
+            levels = (level_of(time_ns, it, column, locations) for time_ns, it in earlier.items())
+            memory = memory._replace(levels=tuple(levels))
         return ProfileData(
             value_types=window.value_types,
             locations=locations,
@@ -97,6 +107,7 @@ class Symbolizer:
             system_ns=window.system_ns,
             command=window.command,
             notices=tuple(dict.fromkeys((*window.notices, *notices))),
+            memory=(memory,) if memory else (),
         )
 
     def _name_volatile(self, frame: RawFrame, pid: int) -> RawFrame:

@@ -3,13 +3,16 @@
 import os
 from typing import Any
 
-from selfprof._formats.pprof import schema
+from selfprof._formats.pprof import memory, schema
+from selfprof._model.memory import joined
 from selfprof._model.profile import (
+    INUSE_SPACE,
     Frame,
     IndexedSample,
     Kind,
     Location,
     Mapping,
+    ProcessMemory,
     ProfileData,
     ValueType,
 )
@@ -22,6 +25,9 @@ MAX_ENTRIES = 4_000_000  # samples, locations, functions and strings together
 
 _KINDS = {path: kind for kind, path in schema.KIND_MAPPINGS.items()}
 _NO_STACK = Location((Frame("[no stack]", "marker"),))
+_ADDED_LEVELS = (
+    "another tool has added up the intervals of one process, so live and peak memory are too high"
+)
 _NOT_PPROF = "not a pprof profile, a spool or folded stacks"
 
 
@@ -175,6 +181,7 @@ def _address_name(address: int, mapping: Mapping | None) -> str:
 def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
     """After `go tool pprof` has merged profiles, each of our comments can appear many times."""
     commands, notices, system_ns = [], [], 0
+    processes: dict[int, ProcessMemory] = {}
     for comment in comments:
         number = comment.removeprefix(schema.SYSTEM_COMMENT)
         if comment.startswith(schema.COMMAND_COMMENT):
@@ -186,6 +193,13 @@ def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
             # With another duration, the comment is about only a part of this profile.
             if duration == str(data.duration_ns) and elapsed.isdecimal() and len(elapsed) < 20:
                 data = data._replace(elapsed_ns=int(elapsed))
+        elif comment.startswith(memory.PREFIX):
+            if process := memory.from_comment(comment):
+                known = processes.get(process.identity)
+                processes[process.identity] = joined(known, process) if known else process
+                if known and INUSE_SPACE in data.value_types and _ADDED_LEVELS not in notices:
+                    notices.append(_ADDED_LEVELS)
         else:
             notices.append(comment)
+    data = data._replace(memory=tuple(processes.values()))
     return data._replace(command=", ".join(commands), notices=tuple(notices), system_ns=system_ns)

@@ -9,7 +9,7 @@ from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from selfprof._formats.pprof import schema
+from selfprof._formats.pprof import memory, schema
 from selfprof._model.operations import aggregate
 from selfprof._model.profile import IndexedSample, Location, Mapping, ProfileData, ValueType
 from selfprof._support.errors import Error
@@ -86,6 +86,7 @@ class _Writer:
             comments.append(f"{schema.SYSTEM_COMMENT}{data.system_ns}")
         if data.covered_ns < data.duration_ns:
             comments.append(f"{schema.ELAPSED_COMMENT}{data.elapsed_ns} of {data.duration_ns}")
+        comments += map(memory.to_comment, data.memory)
         message = schema.Profile(
             sample_type=[self._value_type(it) for it in data.value_types],
             time_nanos=data.start_ns,

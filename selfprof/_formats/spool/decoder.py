@@ -6,9 +6,10 @@ from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 from selfprof._formats.spool import layout
+from selfprof._formats.spool.levels import Heap, HeapChanges, has_heap, rows_of
 from selfprof._formats.spool.promises import Promises
 from selfprof._model import label_keys
-from selfprof._model.profile import ValueType
+from selfprof._model.profile import ProcessMemory, Reading, ValueType
 from selfprof._model.recording import (
     BuiltinFrame,
     Code,
@@ -32,6 +33,7 @@ _OBJECT_BYTES = 120  # about what Python adds to each
 _MAX_LABELS = 256
 _MAX_VALUE_TYPES = 16
 _MAX_NOTICES = 100
+_MAX_READINGS = 1000
 
 _new = tuple.__new__  # a NamedTuple's own constructor is twice as slow
 
@@ -48,6 +50,7 @@ class Block(NamedTuple):
     values: list[tuple[int, ...]]
     first_time: int  # these two are in units of layout.TIME_UNIT_NS
     time_steps: list[int]
+    heap: Heap | None = None
 
     def times_ns(self) -> list[int]:
         unit, first = layout.TIME_UNIT_NS, self.first_time
@@ -68,9 +71,12 @@ class Block(NamedTuple):
 def decode_totals(segment: bytes) -> Recording:
     """What the store gives for a table of totals."""
     decoder = Decoder(layout.VERSION, Promises())
-    parts = [it.recording() for it in map(decoder.decode, layout.payloads_of(segment)) if it]
+    blocks = [it for it in map(decoder.decode, layout.payloads_of(segment)) if it]
+    parts = [it.recording() for it in blocks]
     notices = tuple(dict.fromkeys(it for part in parts for it in part.window.notices))
     rows = [row for part in parts for row in part.rows]
+    if heap := blocks[0].heap:
+        rows += rows_of([*heap.live_values(), *heap.peak_values()], parts[0].window.value_types)
     return Recording(parts[0].window._replace(notices=notices), parts[0].frames, rows)
 
 
@@ -92,11 +98,13 @@ class Decoder:
         self._lasting_notices: dict[str, None] = {}
         self._notices: list[str] = []
         self._block: Block | None = None
+        self._memory: ProcessMemory | None = None
+        self._heap = HeapChanges(self._frames)
         self._forget()
 
     def decode(self, payload: bytes) -> Block | None:
         """Take in one record, and return its window if it has one."""
-        self._block, self._notices = None, []
+        self._block, self._memory, self._notices = None, None, []
         try:
             for tag, fields in layout.unpack_entries(self._inflated(payload)):
                 breathe()
@@ -255,6 +263,24 @@ class Decoder:
         self.ended = True
         self._promises.clear()
 
+    def _begin_memory(self, identity: int, resident_at_start: int, allocators: bytes) -> None:
+        if self._process is None or len(allocators) > 200 or not allocators.isascii():
+            raise ValueError("a memory entry is out of place, or has impossible names")
+        names = tuple(filter(str.isalnum, allocators.decode().split()))
+        self._memory = ProcessMemory(self._process[0], identity, resident_at_start, names, ())
+
+    def _reading(self, *numbers: int) -> None:
+        if self._memory is None or len(self._memory.readings) >= _MAX_READINGS:
+            raise ValueError("a reading of memory is out of place")
+        self._memory = self._memory._replace(readings=(*self._memory.readings, Reading(*numbers)))
+
+    def _levels(self, *fields: Any) -> None:
+        if self._memory or not has_heap(tuple(self._value_types)):
+            raise ValueError("the heap's changes are out of place")
+        self._window_of_vectors(*fields)
+        block, self._block = self._block, None
+        self._heap.add(block.recording().rows if block else ())
+
     def _window_of_vectors(self, *fields: Any) -> None:
         *times, count, distinct, stacks, labels, indexes, steps, numbers = fields
         width = len(self._value_types)
@@ -292,8 +318,12 @@ class Decoder:
             raise IndexError
         notices, types = (*self._lasting_notices, *self._notices), tuple(self._value_types)
         window = Window(*self._process, start_ns, duration_ns, system_ns, notices, types)
+        heap = None
+        if self._memory and self._memory.readings:
+            window = window._replace(memory=self._memory)
+            heap = self._heap.end_window() if has_heap(types) else None
         tables = (self._frames, self._stacks, self._label_sets)
-        self._block = Block(window, *tables, stacks, labels, values, first_time, steps)
+        self._block = Block(window, *tables, stacks, labels, values, first_time, steps, heap)
         self._promises.advance(start_ns + duration_ns)
 
     _METHODS: ClassVar[dict[int, Callable[..., None]]] = {
@@ -318,6 +348,9 @@ class Decoder:
         layout.LASTING_NOTICE.tag: _lasting_notice,
         layout.DROPPED.tag: _dropped,
         layout.WINDOW.tag: _window_of_vectors,
+        layout.LEVELS.tag: _levels,
+        layout.MEMORY.tag: _begin_memory,
+        layout.READING.tag: _reading,
         layout.END.tag: _end,
         layout.STACKS_OF_VERSION_1.tag: _stacks_in_words,
         layout.WINDOW_OF_VERSION_1.tag: _window_of_columns,

@@ -69,6 +69,9 @@ END = _entry("E", "", 0)  # sampling stopped in good order; without it, a cut co
 # start, duration, system time, first row's time, rows, distinct vectors of values;
 # columns: stack, label set, vector, time since the row before, and the vectors' values
 WINDOW = _entry("X", "qqqqHH", 5)
+LEVELS = _entry("l", "qqqqHH", 5)  # as WINDOW: changes of the heap, up to the next window's end
+MEMORY = _entry("m", "Qq", 1)  # the process's identity, resident at the start; allocators
+READING = _entry("r", "qqqqqq", 0)  # as the model has it
 
 STACKS_OF_VERSION_1 = _entry("S", "I", 4)
 WINDOW_OF_VERSION_1 = _entry("W", "qqqqI", 6)

@@ -115,6 +115,8 @@ def _slice(block: Block, low: int, high: int) -> Block:
     start_ns = max(low, window.start_ns)
     duration_ns = max(0, min(high, window.start_ns + window.duration_ns) - start_ns)
     system_ns = window.system_ns * duration_ns // max(1, window.duration_ns)
+    is_inside = duration_ns or low <= window.start_ns < high
+    window = window._replace(memory=window.memory if is_inside else None)
     times = block.times_ns()
     first = bisect_left(times, low)
     kept = slice(first, bisect_left(times, high))
@@ -128,12 +130,15 @@ def _slice(block: Block, low: int, high: int) -> Block:
         block.values[kept],
         block.first_time + sum(block.time_steps[:first]),
         block.time_steps[kept],
+        block.heap if is_inside else None,
     )
 
 
 def _notice(last: Window, text: str) -> Block:
     end_ns = last.start_ns + last.duration_ns
-    window = last._replace(start_ns=end_ns, duration_ns=0, system_ns=0, notices=(text,))
+    window = last._replace(
+        start_ns=end_ns, duration_ns=0, system_ns=0, notices=(text,), memory=None
+    )
     return Block(window, [], [], [], [], [], [], 0, [])
 
 

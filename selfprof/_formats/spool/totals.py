@@ -1,11 +1,15 @@
 """Adding up a spool's samples, from its columns, without making an object of each."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import repeat
 from operator import add
+from typing import Literal
 
 from selfprof._formats.spool.decoder import Block
+from selfprof._formats.spool.levels import Heap, rows_of
+from selfprof._model.memory import few_levels, few_readings
+from selfprof._model.profile import ProcessMemory, Reading
 from selfprof._model.recording import (
     RawFrame,
     Recording,
@@ -19,6 +23,7 @@ from selfprof._support.text import Labels
 
 MAX_TIMED_SAMPLES = 250_000
 _MAX_NOTICES = 100
+_MAX_HELD_READINGS = 4096
 _FIRST_GRAIN_NS = 100_000_000
 
 # The table of sums has one integer for a key and one for a value. That is faster than
@@ -28,25 +33,34 @@ _TIME_SHIFT = 2 * _NUMBER_BITS
 _SUM_BITS = 100  # value: those of a row, each signed
 
 
-def add_up(blocks: Iterable[Block], *, timed: bool = False) -> Iterator[Recording]:
+HeapView = Literal["level", "change", "since start"]
+
+
+def add_up(
+    blocks: Iterable[Block], *, timed: bool = False, heap: HeapView = "level"
+) -> Iterator[Recording]:
     """One Recording for each process in the spool, which is usually one.
 
     With `timed`, samples keep their times. Once there are too many for that, equal samples that
     are near in time are added up, and a notice says how near.
+
+    What is live is that of the last block. As a "change", it is less that of the first. "since
+    start" adds what was allocated before the first block's segment, if the spool has that.
     """
     totals = None
     for block in blocks:
         if totals and not totals.belongs(block.window):
             yield totals.recording()
             totals = None
-        totals = totals or _Totals(block.window, timed)
+        totals = totals or _Totals(block.window, timed, heap)
         totals.add(block)
     if totals:
         yield totals.recording()
 
 
 class _Totals:
-    def __init__(self, first: Window, timed: bool) -> None:
+    def __init__(self, first: Window, timed: bool, heap: HeapView) -> None:
+        self._memory = _Memory(heap)
         self._first = first
         self._start_ns: int | None = None
         self._end_ns = self._duration_ns = self._system_ns = 0
@@ -70,6 +84,8 @@ class _Totals:
         self._system_ns += window.system_ns
         if window.notices and len(self._notices) < _MAX_NOTICES:
             self._notices.update(dict.fromkeys(window.notices))
+        if window.memory:
+            self._memory.add(window.memory, block.heap)
         if not block.stacks:
             return
         keys = self._tables.keys(block)
@@ -117,6 +133,7 @@ class _Totals:
             duration_ns=self._duration_ns,
             system_ns=self._system_ns,
             notices=tuple(notices),
+            memory=self._memory.process(),
         )
         stacks, label_sets = list(self._tables.stacks), list(self._tables.label_sets)
         mask, values = (1 << _NUMBER_BITS) - 1, Memo(partial(_unpack, len(window.value_types)))
@@ -130,7 +147,57 @@ class _Totals:
             for key, value in self._sums.items()
         ]
         self._sums.clear()
+        rows += self._memory.rows(window, self._tables, self._timed)
+        window = window._replace(levels=self._memory.levels(window, self._tables))
         return Recording(window, list(self._tables.frames), rows)
+
+
+class _Memory:
+    """Resident memory over time; and the heap at the end, at its peak and at some other times."""
+
+    def __init__(self, view: HeapView) -> None:
+        self._view = view
+        self._process: ProcessMemory | None = None
+        self._readings: list[Reading] = []
+        self._heaps: dict[int, Heap] = {}  # by time
+        self._peak: tuple[Reading, Heap] | None = None
+
+    def add(self, process: ProcessMemory, heap: Heap | None) -> None:
+        self._process, last = process, process.last
+        self._readings += process.readings
+        if len(self._readings) > _MAX_HELD_READINGS:
+            self._readings = list(few_readings(self._readings))
+        if heap:
+            time_ns = max(
+                last.time_ns, max(self._heaps, default=0) + 1
+            )  # the clock may be set back
+            self._heaps = few_levels({**self._heaps, time_ns: heap})
+            if not self._peak or last.peak_live >= self._peak[0].peak_live:
+                self._peak = last, heap
+
+    def process(self) -> ProcessMemory | None:
+        return self._process and self._process._replace(readings=few_readings(self._readings))
+
+    def rows(self, window: Window, tables: "_Tables", timed: bool) -> Iterator[Row]:
+        if not self._peak:
+            return
+        (start_ns, first), (end_ns, last) = min(self._heaps.items()), max(self._heaps.items())
+        reading, peak = self._peak
+        parts = [(last, last.live_values(), end_ns), (peak, peak.peak_values(), reading.time_ns)]
+        if self._view == "change":
+            parts.append((first, first.live_values(-1), end_ns))
+        if self._view == "since start":
+            parts.append((first, first.allocated_values(), start_ns))
+        for heap, values, time_ns in parts:
+            restack = tables.restacker(heap.frames)
+            yield from rows_of(values, window.value_types, time_ns if timed else 0, restack)
+
+    def levels(self, window: Window, tables: "_Tables") -> tuple[tuple[int, list[Row]], ...]:
+        types = window.value_types
+        return tuple(
+            (time_ns, list(rows_of(it.live_values(), types, 0, tables.restacker(it.frames))))
+            for time_ns, it in self._heaps.items()
+        )
 
 
 def _pack(values: tuple[int, ...]) -> int:
@@ -157,6 +224,10 @@ class _Tables:
         self.label_sets: Memo[Labels, int] = numbering()
         self._their_frames: list[RawFrame] = []
         self._their_stacks: list[bytes] = []
+
+    def restacker(self, their_frames: list[RawFrame]) -> Callable[[bytes], bytes]:
+        number = Memo[int, int](lambda it: self.frames[their_frames[it]]).__getitem__
+        return Memo[bytes, bytes](lambda it: pack_stack(map(number, unpack_stack(it)))).__getitem__
 
     def keys(self, block: Block) -> Iterator[int]:
         """The key of each row, without its time."""

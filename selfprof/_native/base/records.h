@@ -24,6 +24,8 @@ enum record_type {
     RECORD_SAMPLE = 1,
     RECORD_CODE,
     RECORD_POST,
+    RECORD_ALLOCATION,
+    RECORD_FREE,
 };
 
 enum marker {
@@ -102,6 +104,21 @@ struct sample_record {
     uint32_t frame_count, label_size;
     uint32_t holder_tid;
     struct frame holder;
+};
+
+/* A sampled allocation. The frames and labels of `sample` follow it. */
+struct allocation_record {
+    int64_t highest; /* the total of live bytes, at its highest since the last of these two kinds */
+    uint64_t address;
+    int64_t size;
+    int64_t objects, bytes; /* that it stands for */
+    int32_t slot;           /* in the table of live blocks, or NO_SLOT */
+    struct sample_record sample;
+};
+
+struct free_record {
+    int64_t highest;
+    int32_t slot;
 };
 
 /* The module's name, the qualified name and the file's name follow it, then the line table and

@@ -7,6 +7,7 @@
 
 #include "base/signals.h"
 #include "cpython/pystate.h"
+#include "heap/duty.h"
 #include "sampling/clock.h"
 #include "sampling/perf.h"
 #include "sampling/stack.h"
@@ -96,6 +97,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
             thread->carried_weight += weight;
         return;
     }
+    duty_tick(weight);
     take_stack(stack, thread, context);
     struct sample_record header = {
         .time_ns = now,

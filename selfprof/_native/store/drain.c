@@ -6,9 +6,12 @@
 
 #include "base/ring.h"
 #include "cpython/pystate.h"
+#include "heap/allocations.h"
 #include "modules/modules.h"
+#include "sampling/own_threads.h"
 #include "store/codes.h"
 #include "store/frames.h"
+#include "store/live.h"
 #include "store/marshal.h"
 #include "store/parked.h"
 #include "store/requests.h"
@@ -120,6 +123,43 @@ void drain_sample(const struct sample_record *record) {
     submit(&row, depth);
 }
 
+/* From this, a reader can tell the sampling error of any sum of rows. A block that was sure to be
+ * picked has none. */
+static void put_bytes_per_sample(const struct allocation_record *record) {
+    int64_t unseen = record->bytes - record->size, rounded = SAMPLE_BYTES;
+    if (unseen < SAMPLE_BYTES / 16)
+        return;
+    while (rounded + rounded / 2 < unseen)
+        rounded *= 2;
+    entry_put(&set, TAG_NUMBER_LABEL, &rounded, sizeof rounded, &LITERAL("bytes_per_sample"), 1);
+}
+
+static void drain_allocation(const struct allocation_record *record) {
+    static struct frame stack[MAX_DEPTH];
+    const struct sample_record *sample = &record->sample;
+    if (!subscribers_exist())
+        return;
+    struct row row = {
+        .time_ns = sample->time_ns,
+        .values = {[SP_ALLOC_OBJECTS] = record->objects, [SP_ALLOC_SPACE] = record->bytes},
+    };
+    size_t depth = 1;
+    if (own_threads_include((pid_t)sample->tid)) {
+        ids[0] = frames_marker(MARKER_SELFPROF);
+        label_put(&set, TAG_TEXT_LABEL, LITERAL("thread"), LITERAL("selfprof"));
+    } else {
+        depth = keep_frames(sample, stack);
+        frames_intern(stack, depth, sample->time_ns, ids);
+        const char *end = (char *)((const struct frame *)(sample + 1) + sample->frame_count);
+        row.request = put_labels((pid_t)sample->tid, (struct bytes){end, sample->label_size});
+    }
+    put_bytes_per_sample(record);
+    submit(&row, depth);
+    bool kept = row.stack && row.labels;
+    count(&counters.heap_lost_bytes, kept ? 0 : (uint64_t)record->bytes);
+    live_add(record, kept ? &row : NULL);
+}
+
 /* Takes the module, name, file, first line and line of a frame. 0 at the end. */
 static uint32_t take_awaiting_frame(struct bytes *rest) {
     struct item items[CODE_TEXTS + 2];
@@ -168,11 +208,16 @@ size_t drain_ring(void) {
             codes_add(record);
         else if (type == RECORD_POST)
             drain_post(record);
+        else if (type == RECORD_ALLOCATION)
+            drain_allocation(record);
+        else if (type == RECORD_FREE)
+            live_remove(record);
         else
             drain_sample(record);
         ring_release(&sample_ring);
     }
     size_t bytes = sample_ring.tail - began;
+    live_catch_up();
     ring_rewind(&sample_ring, USUAL_RING_BYTES);
     return bytes;
 }

@@ -22,6 +22,9 @@ enum tag {
     TAG_FORGET = 'F',
     TAG_LASTING_NOTICE = 'B',
     TAG_DROPPED = 'D',
+    TAG_MEMORY = 'm',
+    TAG_FOOTPRINT = 'r',
+    TAG_LEVELS = 'l',
     TAG_WINDOW = 'X',
     TAG_END = 'E',
 };

@@ -208,7 +208,7 @@ static uint32_t number_values(struct segment *segment, struct table *vectors, ui
     return id - 1;
 }
 
-static void put_record(struct segment *segment, const struct description *description,
+static void put_record(struct segment *segment, const struct description *description, enum tag tag,
                        struct window window, const struct row *rows, size_t count) {
     int64_t to_unix_ns = clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_MONOTONIC), first = 0, last = 0;
     struct table vectors = {0};
@@ -231,7 +231,7 @@ static void put_record(struct segment *segment, const struct description *descri
     } numbers = {
         window.start_ns + to_unix_ns, window.duration_ns, window.system_ns, first, (uint16_t)count,
         (uint16_t)vectors.count};
-    put_columns(segment, TAG_WINDOW, &numbers, sizeof numbers, STACKS, VALUES);
+    put_columns(segment, tag, &numbers, sizeof numbers, STACKS, VALUES);
     end_record(segment);
     table_clear(&vectors);
 }
@@ -256,9 +256,24 @@ void segment_end(struct segment *segment) {
     segment->begun = false;
 }
 
+bool segment_will_begin(const struct segment *segment) {
+    return !segment->begun || segment->frame_sweeps != frame_sweeps;
+}
+
+static void put_levels(struct segment *segment, const struct description *description,
+                       int64_t start_ns, const struct sp_buffer *levels) {
+    segment->output.failed |= levels->failed;
+    for (size_t done = 0, total = COUNT(struct row, levels); done < total; done += RECORD_ROWS) {
+        put_record(segment, description, TAG_LEVELS, (struct window){.start_ns = start_ns},
+                   ITEMS(struct row, levels) + done,
+                   total - done < RECORD_ROWS ? total - done : RECORD_ROWS);
+    }
+}
+
 bool segment_put_window(struct segment *segment, const struct description *description,
-                        const struct window *window, const struct sp_buffer *rows) {
-    bool begins = !segment->begun || segment->frame_sweeps != frame_sweeps;
+                        const struct window *window, const struct sp_buffer *rows,
+                        const struct memory_part *memory) {
+    bool begins = segment_will_begin(segment);
     if (begins) {
         segment_end(segment);
         segment->begun = true;
@@ -269,13 +284,15 @@ bool segment_put_window(struct segment *segment, const struct description *descr
         forget_rows(segment);
         entry_put(&segment->entries, TAG_FORGET, NULL, 0, NULL, 0);
     }
-    segment->output.failed |= rows->failed;
+    put_levels(segment, description, window->start_ns, &memory->levels);
+    buffer_put(&segment->entries, memory->entries.data, memory->entries.size);
+    segment->output.failed |= rows->failed || memory->entries.failed;
     struct window part = *window;
     size_t done = 0, total = COUNT(struct row, rows);
     do {
         size_t count = total - done < RECORD_ROWS ? total - done : RECORD_ROWS;
-        put_record(segment, description, part, count ? ITEMS(struct row, rows) + done : NULL,
-                   count);
+        put_record(segment, description, TAG_WINDOW, part,
+                   count ? ITEMS(struct row, rows) + done : NULL, count);
         part = (struct window){.start_ns = window->start_ns};
         done += count;
     } while (done < total);

@@ -4,6 +4,7 @@
 
 #include "store/balance.h"
 #include "store/entries.h"
+#include "store/memory_account.h"
 
 enum {
     RECENT_STACKS = 16 /* a new stack is written as the root of one of these, and its own frames */
@@ -34,9 +35,12 @@ struct segment {
     uint64_t frame_sweeps, row_sweeps;
 };
 
+/* Whether the next window will begin a segment. */
+bool segment_will_begin(const struct segment *);
+
 /* The rows must be sorted by time. Returns whether it had to begin another segment first. */
 bool segment_put_window(struct segment *, const struct description *, const struct window *,
-                        const struct sp_buffer *rows);
+                        const struct sp_buffer *rows, const struct memory_part *);
 
 /* Have the next window begin a segment. */
 void segment_end(struct segment *);

@@ -82,16 +82,33 @@ static bool note_outcome(struct stream *stream, int error) {
 }
 
 static int put_window(struct stream *stream, const struct description *description,
-                      const struct window *window, const struct sp_buffer *rows) {
+                      const struct window *window, const struct sp_buffer *rows,
+                      struct memory_account *account, bool last) {
     keep_promises(stream);
-    bool begins = segment_put_window(&stream->segment, description, window, rows);
+    bool begins = segment_will_begin(&stream->segment);
+    struct sp_buffer earlier = {0};
+    if (begins)
+        totals_list(&stream->allocated, &earlier);
+    struct memory_part memory = memory_account_changes(account, begins, &earlier, last);
+    segment_put_window(&stream->segment, description, window, rows, &memory);
+    memory_part_free(&memory);
+    buffer_free(&earlier);
     int error = append(stream, begins);
     /* The start of the segment may have been dropped from the file, so try a new one. */
-    return error && !begins ? put_window(stream, description, window, rows) : error;
+    return error && !begins ? put_window(stream, description, window, rows, account, last) : error;
+}
+
+static void add_allocations(struct stream *stream, struct sp_buffer *rows) {
+    for (size_t i = 0; i < COUNT(struct row, rows); i++) {
+        requests_label(&ITEMS(struct row, rows)[i]);
+        totals_add(&stream->allocated, &ITEMS(struct row, rows)[i]);
+    }
+    buffer_free(rows);
 }
 
 bool stream_write(struct stream *stream, const struct description *description,
-                  const struct window *window, struct sp_buffer *rows, bool last) {
+                  const struct window *window, struct sp_buffer *rows,
+                  struct memory_account *account, bool last) {
     if (window->start_ns - stream->cap_began_ns > CAP_LASTS) {
         label_cap_clear(&stream->cap);
         stream->cap_began_ns = window->start_ns;
@@ -101,13 +118,21 @@ bool stream_write(struct stream *stream, const struct description *description,
     struct running_balance before = stream->balance;
     int64_t weight = rows_sum(rows, SP_WEIGHT), waits_ns = rows_sum(rows, SP_WALL) - weight;
     balance_running(&stream->balance, rows, window, last);
-    for (size_t i = 0; i < COUNT(struct row, rows); i++)
-        label(stream, &ITEMS(struct row, rows)[i]);
+    struct sp_buffer allocations = {0};
+    for (size_t i = 0; i < COUNT(struct row, rows); i++) {
+        struct row *row = &ITEMS(struct row, rows)[i];
+        if (stream->allocated.max_bytes && row->values[SP_ALLOC_SPACE])
+            buffer_put(&allocations, row, sizeof *row);
+        label(stream, row);
+    }
     if (rows->size)
         qsort(rows->data, COUNT(struct row, rows), sizeof(struct row), by_time);
-    bool written = note_outcome(stream, put_window(stream, description, window, rows));
+    bool written =
+        note_outcome(stream, put_window(stream, description, window, rows, account, last));
+    add_allocations(stream, &allocations);
     buffer_empty(rows);
     if (written) {
+        memory_account_written(account);
         forget_kept_promises(stream);
     } else {
         stream->balance = before;
@@ -142,4 +167,5 @@ void stream_free(struct stream *stream) {
     segment_free(&stream->segment);
     label_cap_clear(&stream->cap);
     table_clear(&stream->promises);
+    totals_clear(&stream->allocated);
 }

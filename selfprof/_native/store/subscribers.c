@@ -33,8 +33,13 @@ struct subscriber *subscribers_add(const struct sp_needs *needs) {
         .totals = totals_make(needs->max_bytes, measure),
         .earlier = totals_make(needs->max_earlier_bytes, measure),
         .earlier_window.start_ns = now.time_ns,
+        .allocations = totals_make(needs->max_bytes, SP_ALLOC_SPACE),
+        .earlier_allocations = totals_make(needs->max_earlier_bytes, SP_ALLOC_SPACE),
+        .stream.allocated = totals_make(needs->max_earlier_bytes, SP_ALLOC_SPACE),
         .stream.file = {.descriptor = -1, .max_bytes = needs->max_bytes},
     };
+    memory_account_begin(&added->memory, needs->values >> SP_INUSE_SPACE & 1,
+                         needs->form == SP_STREAM);
     return first = added;
 }
 
@@ -55,11 +60,15 @@ void subscribers_remove(struct subscriber *removed) {
     buffer_free(&removed->pending);
     totals_clear(&removed->totals);
     totals_clear(&removed->earlier);
+    totals_clear(&removed->allocations);
+    totals_clear(&removed->earlier_allocations);
+    memory_account_free(&removed->memory);
     stream_free(&removed->stream);
     by_request_clear(&removed->by_request);
     free(removed);
     if (!first) {
         requests_clear();
+        live_clear();
         rows_clear();
     }
 }
@@ -94,7 +103,7 @@ static void add_up(struct subscriber *it, size_t may_wait) {
         if (it->needs.form == SP_BY_REQUEST)
             by_request_add(&it->by_request, &it->totals, &rows[i]);
         else if (requests_label(&rows[i]) || count - i > may_wait)
-            totals_add(&it->totals, &rows[i]);
+            totals_add(rows[i].values[SP_ALLOC_SPACE] ? &it->allocations : &it->totals, &rows[i]);
         else
             rows[waiting++] = rows[i];
     }
@@ -104,6 +113,8 @@ static void add_up(struct subscriber *it, size_t may_wait) {
 
 void subscribers_add_up(void) {
     FOR_EACH_SUBSCRIBER (it) {
+        if (it->needs.form == SP_TOTALS)
+            memory_account_tend(&it->memory);
         if (it->needs.form != SP_STREAM)
             add_up(it, MAX_WAITING_ROWS);
         else if (!it->stream.attached && COUNT(struct row, &it->pending) > MAX_WAITING_ROWS)
@@ -118,13 +129,14 @@ static void extend_window(struct subscriber *it) {
 
 static void write_window(struct subscriber *it, bool last) {
     extend_window(it);
-    if (stream_write(&it->stream, &it->description, &it->window, &it->pending, last))
+    if (stream_write(&it->stream, &it->description, &it->window, &it->pending, &it->memory, last))
         it->window = window_after(&it->window);
 }
 
 void subscribers_write(int64_t now, bool even_if_idle) {
     FOR_EACH_SUBSCRIBER (it) {
-        bool has_news = it->pending.size && !it->stream.failing;
+        bool has_news =
+            (it->pending.size || live_has_changed(&it->memory.written)) && !it->stream.failing;
         if (it->stream.attached &&
             (has_news || even_if_idle || now - it->meters.time_ns > IDLE_WRITE_EVERY))
             write_window(it, false);
@@ -142,11 +154,16 @@ void subscribers_sweep(void) {
     if (!rows_want_sweep())
         return;
     requests_mark();
+    live_mark();
     FOR_EACH_SUBSCRIBER (it) {
         for (size_t i = 0; i < COUNT(struct row, &it->pending); i++)
             row_mark(&ITEMS(struct row, &it->pending)[i]);
         totals_mark(&it->totals);
         totals_mark(&it->earlier);
+        totals_mark(&it->allocations);
+        totals_mark(&it->earlier_allocations);
+        totals_mark(&it->stream.allocated);
+        memory_account_mark(&it->memory);
         by_request_mark(&it->by_request);
         label_cap_forget_ids(&it->stream.cap);
     }
@@ -155,6 +172,9 @@ void subscribers_sweep(void) {
     FOR_EACH_SUBSCRIBER (it) { /* the program makes new code without end */
         totals_thin(&it->totals);
         totals_thin(&it->earlier);
+        totals_thin(&it->allocations);
+        totals_thin(&it->earlier_allocations);
+        totals_thin(&it->stream.allocated);
     }
 }
 
@@ -165,6 +185,7 @@ void subscriber_close(struct subscriber *it) {
     } else {
         extend_window(it);
     }
+    memory_account_close(&it->memory, it->needs.form == SP_TOTALS ? &it->allocations.cap : NULL);
     it->closed = true;
 }
 
@@ -174,12 +195,15 @@ static struct window joined(const struct window *a, const struct window *b) {
 }
 
 static void end_interval(struct subscriber *it, const struct sp_buffer *rows) {
-    for (size_t i = 0; i < COUNT(struct row, rows); i++)
-        totals_add(&it->earlier, &ITEMS(struct row, rows)[i]);
-    it->earlier.thinned |= it->totals.thinned;
+    for (size_t i = 0; i < COUNT(struct row, rows); i++) {
+        const struct row *row = &ITEMS(struct row, rows)[i];
+        totals_add(row->values[SP_ALLOC_SPACE] ? &it->earlier_allocations : &it->earlier, row);
+    }
+    it->earlier.thinned |= it->totals.thinned || it->allocations.thinned;
     it->earlier_window = joined(&it->earlier_window, &it->window);
     it->window = window_after(&it->window);
     totals_clear(&it->totals);
+    totals_clear(&it->allocations);
     rows_hasten_sweep();
 }
 
@@ -188,15 +212,17 @@ static const char *take_totals(struct subscriber *it, enum sp_part part, struct 
                                struct window *window) {
     extend_window(it);
     add_up(it, 0);
-    bool thinned = it->totals.thinned;
+    bool thinned = it->totals.thinned || it->allocations.thinned;
     totals_list(&it->totals, rows);
+    totals_list(&it->allocations, rows);
     if (part == SP_INTERVAL) {
         *window = it->window;
         end_interval(it, rows);
     } else {
         *window = joined(&it->earlier_window, &it->window);
         totals_list(&it->earlier, rows);
-        thinned |= it->earlier.thinned;
+        totals_list(&it->earlier_allocations, rows);
+        thinned |= it->earlier.thinned || it->earlier_allocations.thinned;
     }
     if (window->total)
         balance(rows, window->total - rows_sum(rows, SP_WEIGHT), 0);
@@ -208,17 +234,20 @@ void subscriber_take(struct subscriber *it, enum sp_part part, uint64_t request,
     struct sp_buffer rows = {0};
     struct segment segment = {0};
     struct window window = {0};
+    struct memory_part memory = {0};
     const char *notice;
     if (it->needs.form == SP_BY_REQUEST) {
         add_up(it, 0);
         notice = by_request_take(&it->by_request, request, &rows);
     } else {
+        memory = memory_account_take(&it->memory, part, &it->allocations.cap);
         notice = take_totals(it, part, &rows, &window);
     }
     if (notice)
         entry_put(&segment.entries, TAG_LASTING_NOTICE, NULL, 0,
                   &(struct bytes){notice, strlen(notice)}, 1);
-    segment_put_window(&segment, &it->description, &window, &rows);
+    segment_put_window(&segment, &it->description, &window, &rows, &memory);
+    memory_part_free(&memory);
     *out = segment.output;
     segment.output = (struct sp_buffer){0};
     segment_free(&segment);

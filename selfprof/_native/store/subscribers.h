@@ -19,6 +19,8 @@ struct subscriber {
     struct totals totals;
     struct totals earlier; /* of the intervals that were taken */
     struct window earlier_window;
+    struct totals allocations, earlier_allocations; /* apart, since they are thinned by bytes */
+    struct memory_account memory;
     struct stream stream;
     struct by_request by_request;
 };

@@ -1,6 +1,7 @@
 #include "store/watcher.h"
 
 #include "base/ring.h"
+#include "heap/patching.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
 #include "sampling/own_threads.h"
@@ -80,6 +81,7 @@ static int64_t do_round(int64_t now, bool with_chores) {
     stop_if_signal_was_taken();
     unsigned long long before = library_changes;
     library_changes = modules_refresh();
+    patching_refresh();
     if (threads_scan(with_chores) || library_changes != before)
         calm_from = now + CALM_AFTER;
     size_t bytes = drain_ring();

@@ -1,0 +1,315 @@
+#include "heap/patching.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "cpython/pystate.h"
+#include "heap/relocations.h"
+
+enum {
+    MAX_UNBOUND = 128,
+    FUTEX_WAKE_OP_PRIVATE = 133,
+    FUTEX_ADD_ZERO = 1 << 28,
+};
+
+#define LOADER_PATIENCE (5 * SECOND) /* for an object to become ready */
+#define HOOK_PATIENCE (50 * MILLISECOND)
+#define FORK_PATIENCE (2 * SECOND)
+
+static struct hook *hooks, lookup;
+static size_t hook_count;
+static bool initials[256]; /* of the hooks' names */
+
+/* Taken after `work_lock` and before the loader's lock. It guards the rest. */
+static pthread_mutex_t patch_lock = PTHREAD_MUTEX_INITIALIZER;
+static bool wanted;
+static size_t finished; /* objects at the start of the loader's list, which adds at its end */
+static unsigned long long unloads;
+static int64_t waiting_since_ns; /* for the object after those; or 0 */
+
+/* Slots that the loader will bind at their first use. */
+static struct {
+    void **slot, *value;
+} unbound[MAX_UNBOUND];
+static size_t unbound_count;
+
+/* One pass over the loader's list, and the object that it has come to. */
+struct pass {
+    size_t index;
+    const struct dl_phdr_info *object;
+    uintptr_t relro_start, relro_end;
+    bool hooks_lookups, is_ready, has_failed;
+};
+
+static bool lock_patching_within(int64_t ns) {
+    struct timespec deadline = to_timespec(clock_ns(CLOCK_REALTIME) + ns);
+    return pthread_mutex_timedlock(&patch_lock, &deadline) == 0;
+}
+
+static struct hook *hook_named(const char *name) {
+    for (size_t i = 0; initials[(uint8_t)name[0]] && i < hook_count; i++)
+        if (hooks[i].real && hooks[i].name[1] == name[1] && strcmp(hooks[i].name, name) == 0)
+            return &hooks[i];
+    return NULL;
+}
+
+/* The kernel adds 0 to the word, atomically, or says that it cannot. */
+static bool is_read_only(uintptr_t address) {
+    uint32_t unused = 0;
+    return syscall(SYS_futex, &unused, (long)FUTEX_WAKE_OP_PRIVATE, 0L, 0L, address,
+                   (long)FUTEX_ADD_ZERO) < 0 &&
+           errno == EFAULT;
+}
+
+static void replace(struct pass *pass, void **slot, void *from, void *to) {
+    size_t page_size = (size_t)getpagesize();
+    uintptr_t page = (uintptr_t)slot & ~(page_size - 1);
+    bool is_protected = page >= pass->relro_start && page < pass->relro_end;
+    if (is_protected && !is_read_only(page)) {
+        pass->is_ready = false;
+        return;
+    }
+    if (is_protected && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE) != 0) {
+        pass->has_failed = true;
+        return;
+    }
+    __atomic_compare_exchange_n(slot, &from, to, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+    if (is_protected)
+        mprotect((void *)page, page_size, PROT_READ);
+}
+
+static void await_binding(void **slot, void *value) {
+    size_t index = 0;
+    while (index < unbound_count && unbound[index].slot != slot)
+        index++;
+    if (index == MAX_UNBOUND)
+        return;
+    unbound[index].slot = slot;
+    unbound[index].value = value;
+    unbound_count += index == unbound_count;
+}
+
+static void patch_slot(const struct relocation *relocation, void *argument) {
+    struct pass *pass = argument;
+    const struct hook *hook = hook_named(relocation->name);
+    if (!hook && pass->hooks_lookups && lookup.real && strcmp(relocation->name, lookup.name) == 0)
+        hook = &lookup;
+    if (!hook)
+        return;
+    void *value = __atomic_load_n(relocation->slot, __ATOMIC_RELAXED);
+    void *from = wanted ? hook->real : hook->hook, *to = wanted ? hook->hook : hook->real;
+    if (value == from)
+        replace(pass, relocation->slot, from, to);
+    else if (!wanted || value == to || relocation->is_pointer)
+        return;
+    else if (!value || object_holds(pass->object, (uintptr_t)value + pass->object->dlpi_addr, 1,
+                                    PF_X) > object_holds(pass->object, (uintptr_t)value, 1, PF_X))
+        pass->is_ready = false; /* it is still as in the file */
+    else if (relocation->is_call && object_holds(pass->object, (uintptr_t)value, 1, PF_X))
+        await_binding(relocation->slot, value);
+}
+
+/* An allocator's calls of itself would count twice. glibc's do not go through its GOT, while its
+ * other functions' calls of the allocator do. */
+static bool should_patch(const struct dl_phdr_info *object) {
+    if (object_holds(object, (uintptr_t)should_patch, 1, PF_X))
+        return false;
+#ifdef __GLIBC__
+    if (strstr(object->dlpi_name, "/libc.so."))
+        return true;
+#endif
+    return !object_holds(object, (uintptr_t)hooks[0].real, 1, PF_X);
+}
+
+static void patch_object(struct pass *pass, const struct dl_phdr_info *object) {
+    pass->object = object;
+    pass->is_ready = true;
+    pass->has_failed = false;
+    if (!object_is_readable(object) || !should_patch(object))
+        return;
+    const ElfW(Phdr) *relro = object_header(object, PT_GNU_RELRO);
+    uintptr_t start = relro ? object->dlpi_addr + relro->p_vaddr : 0;
+    uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
+    pass->relro_start = start & page_mask;
+    pass->relro_end = relro ? (start + relro->p_memsz) & page_mask : 0;
+    pass->hooks_lookups = object_holds(object, pystate_eval_address(), 1, PF_X) ||
+                          strstr(object->dlpi_name, "/_ctypes.") ||
+                          strstr(object->dlpi_name, "/_cffi_backend.");
+    relocations_each(object, patch_slot, pass);
+    /* The loader may have come to a variable only after we had passed it. */
+    if (pass->relro_start < pass->relro_end && !is_read_only(pass->relro_start))
+        pass->is_ready = false;
+}
+
+static bool has_waited_too_long(void) {
+    int64_t now = clock_ns(CLOCK_MONOTONIC);
+    waiting_since_ns = waiting_since_ns ? waiting_since_ns : now;
+    return now - waiting_since_ns > LOADER_PATIENCE;
+}
+
+static int visit_object(struct dl_phdr_info *object, size_t size, void *argument) {
+    (void)size;
+    struct pass *pass = argument;
+    if (object->dlpi_subs != unloads) { /* each unload may have moved the others up by one */
+        unsigned long long gone = object->dlpi_subs - unloads;
+        finished = gone < finished ? finished - gone : 0;
+        unloads = object->dlpi_subs;
+        waiting_since_ns = 0;
+    }
+    size_t index = pass->index++;
+    if (index < finished)
+        return 0;
+    patch_object(pass, object);
+    if (index == finished && (pass->is_ready || has_waited_too_long())) {
+        counters.heap_unhooked_libraries += wanted && (pass->has_failed || !pass->is_ready);
+        waiting_since_ns = 0;
+        finished++;
+    }
+    return 0;
+}
+
+static void patch_new_objects(void) {
+    dl_iterate_phdr(visit_object, &(struct pass){0});
+}
+
+static void patch_all_objects(void) {
+    finished = unbound_count = 0;
+    waiting_since_ns = 0;
+    patch_new_objects();
+}
+
+/* A slot whose object has been unloaded is dropped. */
+static bool any_was_bound(void) {
+    for (size_t i = unbound_count; i-- > 0;) {
+        void *value;
+        if (!memory_copy((uintptr_t)unbound[i].slot, &value, sizeof value))
+            unbound[i] = unbound[--unbound_count];
+        else if (value != unbound[i].value)
+            return true;
+    }
+    return false;
+}
+
+static void set_wanted(bool value) {
+    pthread_mutex_lock(&patch_lock);
+    __atomic_store_n(&wanted, value, __ATOMIC_RELAXED);
+    patch_all_objects();
+    pthread_mutex_unlock(&patch_lock);
+}
+
+void patching_begin(void) {
+    set_wanted(true);
+}
+
+void patching_end(void) {
+    set_wanted(false);
+}
+
+void patching_refresh(void) {
+    if (!__atomic_load_n(&wanted, __ATOMIC_RELAXED) || pthread_mutex_trylock(&patch_lock) != 0)
+        return;
+    if (wanted && any_was_bound())
+        patch_all_objects();
+    else if (wanted)
+        patch_new_objects();
+    pthread_mutex_unlock(&patch_lock);
+}
+
+/* The interpreter, ctypes and cffi look up a symbol in a library before they run any of it, so
+ * this is the moment to patch it. If they ask for the allocator itself, they get its hook. */
+__attribute__((noinline)) static void *look_up_in_library(void *library, const char *name) {
+    void *(*real)(void *, const char *) = lookup.real;
+    int saved_errno = errno;
+    if (lock_patching_within(HOOK_PATIENCE)) {
+        if (wanted)
+            patch_new_objects();
+        pthread_mutex_unlock(&patch_lock);
+    }
+    errno = saved_errno;
+    void *found = real(library, name);
+    const struct hook *hook = found ? hook_named(name) : NULL;
+    return hook && hook->real == found ? hook->hook : found;
+}
+
+/* The two special handles mean something else for each caller, which the loader knows by the
+ * return address. So this must end in a jump, even in a build that is not optimized. */
+#if defined(__clang__)
+#define JUMPS
+#define JUMP __attribute__((musttail)) return
+#else
+#define JUMPS __attribute__((optimize("O2", "optimize-sibling-calls")))
+#define JUMP return
+#endif
+
+JUMPS static void *hook_dlsym(void *library, const char *name) {
+    if (library != RTLD_DEFAULT && library != RTLD_NEXT &&
+        __atomic_load_n(&wanted, __ATOMIC_RELAXED))
+        JUMP look_up_in_library(library, name);
+    JUMP((void *(*)(void *, const char *))lookup.real)(library, name);
+}
+
+/* A program that is not position-independent may give its PLT entry as a function's address. To
+ * call that from the hook would be to call the hook. The entry's slot has the real address. */
+static void see_through_stub(const struct relocation *relocation, void *program) {
+    struct hook *hook = strcmp(relocation->name, "dlsym") ? hook_named(relocation->name) : &lookup;
+    if (!hook || !relocation->is_stub || !relocation->is_call)
+        return;
+    void *value = __atomic_load_n(relocation->slot, __ATOMIC_RELAXED);
+    hook->real = object_holds(program, (uintptr_t)value, 1, PF_X) ? NULL : value;
+}
+
+static int visit_program(struct dl_phdr_info *program, size_t size, void *unused) {
+    (void)size, (void)unused;
+    relocations_each(program, see_through_stub, program);
+    return 1;
+}
+
+static void *base_of(void *function) {
+    Dl_info info;
+    return function && dladdr(function, &info) ? info.dli_fbase : NULL;
+}
+
+const char *patching_prepare(struct hook *table, size_t count) {
+    if (!hooks) {
+        hooks = table;
+        hook_count = count;
+        lookup = (struct hook){"dlsym", (void *)hook_dlsym, dlsym(RTLD_DEFAULT, "dlsym")};
+        for (size_t i = 0; i < count; i++) {
+            hooks[i].real = dlsym(RTLD_DEFAULT, hooks[i].name);
+            initials[(uint8_t)hooks[i].name[0]] = true;
+        }
+        dlerror();
+        pthread_mutex_lock(&patch_lock);
+        dl_iterate_phdr(visit_program, NULL);
+        pthread_mutex_unlock(&patch_lock);
+        /* What another library defines, as libstdc++ does `new`, ends in a call of the allocator.
+         */
+        void *allocator = base_of(hooks[0].real);
+        for (size_t i = 0; i < count; i++)
+            if (!allocator || base_of(hooks[i].real) != allocator)
+                hooks[i].real = NULL;
+    }
+    return hook_named("malloc") && hook_named("realloc") && hook_named("free")
+               ? NULL
+               : "malloc, realloc and free do not come from one library";
+}
+
+bool patching_lock_for_fork(void) {
+    return lock_patching_within(FORK_PATIENCE);
+}
+
+void patching_unlock_after_fork(void) {
+    pthread_mutex_unlock(&patch_lock);
+}
+
+void patching_after_fork(bool is_locked) {
+    wanted = false;
+    if (!is_locked)
+        pthread_mutex_init(&patch_lock, NULL);
+}
