@@ -59,7 +59,7 @@ def read_function(name, lines):
 def functions(path):
     """By name. Static functions that share a name count as one, and so do a function's parts."""
     listing = run(tool("objdump"), "-d", "-j", ".text", "--no-show-raw-insn", path).stdout
-    bodies = {}
+    listing, bodies = re.sub(r"\.lto_priv\.\d+", "", listing), {}
     for name, body in re.findall(r"^\w+ <(.+)>:\n((?:.+\n)+)", listing, re.MULTILINE):
         lines = re.findall(r"\t(?:notrack |bnd )?(.*)", body)
         bodies.setdefault(name.removesuffix(".cold"), []).extend(lines)
@@ -106,6 +106,38 @@ def test_the_handler_needs_no_more_stack_than_it_checks_for():
     used = deepest(functions(_core.__file__), "handle_signal")
     print(f"at most {used} bytes")
     assert used <= needed
+
+
+def hooks(table):
+    """Only these may call through a pointer, which is to the allocator that they stand for."""
+    found = [name for name in table if re.match(r"hook_(?!dlsym|named)|sample_small", name)]
+    assert {"hook_malloc", "hook_free", "hook_small_malloc", "hook_obj_free"} <= set(found)
+    return found
+
+
+@x86_64_only
+def test_the_allocator_hooks_call_only_allowed_functions_and_the_allocator():
+    table = functions(_core.__file__)
+    for hook in hooks(table):
+        assert imports(table, hook) - {"native_hooks", "domains"} <= ALLOWED, hook
+        beneath = (reachable(table, hook) & table.keys()) - set(hooks(table))
+        assert {name: table[name].oddities for name in beneath if table[name].oddities} == {}
+    assert "stack_complete" in reachable(table, "hook_malloc")
+
+
+@x86_64_only
+def test_a_hook_needs_no_more_stack_than_it_checks_for():
+    source = (ROOT / "selfprof" / "_native" / "heap" / "allocations.c").read_text()
+    needed = int(re.search(r"STACK_NEEDED = (\d+)", source)[1])
+    assert deepest(functions(_core.__file__), "allocations_track") <= needed
+
+
+@x86_64_only
+def test_the_hook_of_dlsym_leaves_the_callers_return_address():
+    listing = run(tool("objdump"), "-d", _core.__file__).stdout
+    listing = re.search(r"<hook_dlsym[\w.]*>:\n((?:.+\n)+)", listing)[1]
+    assert re.search(r"jmp +\*", listing)
+    assert not re.search(r"\tcall", listing)
 
 
 def test_the_extension_has_no_thread_local_storage():

@@ -43,6 +43,7 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
         "--round=8000",
     ]
     assert "\npassed" in run(*torture, env=env, timeout=280).stdout
+    assert "\npassed" in run(*torture, "--memory", env=env, timeout=280).stdout
 
 
 def test_the_ring_has_no_races_with_many_writers_and_little_room(tmp_path):

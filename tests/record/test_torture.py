@@ -24,6 +24,10 @@ def test_hostile_workloads_give_only_true_stacks_in_both_modes(torture):
     assert torture("--samples=20000", "--round=10000").startswith("passed")
 
 
+def test_the_hooks_of_memory_sampling_stand_the_same_workloads(torture):
+    assert torture("--samples=20000", "--round=10000", "--memory").startswith("passed")
+
+
 def test_stacks_are_whole_while_frames_are_being_linked_and_unlinked(torture):
     jobs = ["callbacks", "generators", "coroutines", "recursion", "objects"]
     summary = torture("--samples=10000", "--jobs", *jobs)

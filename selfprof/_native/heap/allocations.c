@@ -24,13 +24,14 @@ enum {
     /* Each class of sizes has its own allowance of stacks, so that a churn of large buffers does
      * not hide a leak of small objects. */
     SIZE_CLASSES = 6,
-    BURST_STACKS = 256,
+    RING_PARTS = 16,        /* once a quarter of them are full, each one more doubles the weight */
     STACKS_A_DOUBLING = 16, /* of the bytes that a stack stands for, once the burst is used up */
     MAX_DOUBLINGS = 24,
 };
 
 #define FIRST_STACK_NS (SECOND / 600) /* the time in which a class earns one more */
 #define LATER_STACK_NS (SECOND / 120)
+#define BURST_NS (4 * SECOND) /* how far ahead of that it may be */
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal) - 1))
 #define FAULTS                                                                                     \
@@ -95,12 +96,22 @@ static size_t size_class(size_t size) {
     return class < SIZE_CLASSES ? class : SIZE_CLASSES - 1;
 }
 
+/* A burst must leave room in the ring for frees and for CPU samples. */
+static int64_t crowding(void) {
+    uint64_t tail = __atomic_load_n(&sample_ring.tail, __ATOMIC_ACQUIRE);
+    uint64_t used = __atomic_load_n(&sample_ring.head, __ATOMIC_RELAXED) - tail;
+    return used > sample_ring.capacity
+               ? 0 /* the reader has moved on between the two looks */
+               : (int64_t)(used * RING_PARTS / sample_ring.capacity) - RING_PARTS / 4;
+}
+
 /* The bytes that its stack will stand for, or 0 if it gets none. */
 static double weigh_stack(struct countdown *countdown, size_t size, double bytes, int64_t now) {
     int64_t *paid = &paid_until_ns[size_class(size)];
     int64_t each_ns = __atomic_load_n(&stack_ns, __ATOMIC_RELAXED);
     int64_t owed_ns = __atomic_load_n(paid, __ATOMIC_RELAXED) - now;
-    int64_t doublings = (owed_ns / each_ns - BURST_STACKS) / STACKS_A_DOUBLING;
+    int64_t doublings = (owed_ns - BURST_NS) / each_ns / STACKS_A_DOUBLING, crowded = crowding();
+    doublings = crowded > doublings ? crowded : doublings;
     if (doublings > 0) {
         doublings = doublings < MAX_DOUBLINGS ? doublings : MAX_DOUBLINGS;
         bytes = raise_to(countdown, bytes, (double)((int64_t)SAMPLE_BYTES << doublings));
@@ -168,8 +179,8 @@ static bool record_allocation(struct allocation_record *header, int64_t tracked_
     return recorded;
 }
 
-void allocations_track(struct countdown *countdown, const void *address, size_t size,
-                       double bytes) {
+__attribute__((noinline)) void allocations_track(struct countdown *countdown, const void *address,
+                                                 size_t size, double bytes) {
     int saved_errno = errno;
     note_free(address); /* the hook of an allocator beneath may have picked it too */
     int slot = blocks_claim((uintptr_t)address);
@@ -196,7 +207,7 @@ void allocations_track(struct countdown *countdown, const void *address, size_t 
     errno = saved_errno;
 }
 
-void *allocations_sample(void *address, size_t size) {
+__attribute__((noinline)) void *allocations_sample(void *address, size_t size) {
     struct countdown *countdown = own_countdown();
     double bytes = allocations_pick(countdown, size, 1);
     if (bytes)
@@ -217,7 +228,7 @@ static bool record_free(int slot, int64_t bytes) {
     return record != NULL;
 }
 
-void allocations_end(int slot) {
+__attribute__((noinline)) void allocations_end(int slot) {
     struct block block = blocks_get(slot);
     bool is_news = block.has_stack && is_enabled();
     bool recorded = is_news && record_free(slot, block.bytes);
@@ -228,7 +239,7 @@ void allocations_end(int slot) {
         __atomic_store_n(&lost_a_free, true, __ATOMIC_SEQ_CST);
 }
 
-void allocations_forget(const void *address) {
+__attribute__((noinline)) void allocations_forget(const void *address) {
     int slot = blocks_detach((uintptr_t)address);
     if (slot != NO_SLOT)
         allocations_end(slot);

@@ -4,12 +4,24 @@
 #include "heap/duty.h"
 #include "heap/native_hooks.h"
 #include "heap/python_hooks.h"
+#include "modules/modules.h"
 #include "store/drain.h"
 #include "store/footprint.h"
 #include "store/live.h"
 #include "store/watcher.h"
 
+#define LOAD_PATIENCE (20 * MILLISECOND) /* the caller may hold the GIL */
+
 static bool hooked;
+
+/* A library's first allocations are often its largest, and come before the watcher's next round. */
+static void note_new_library(void) {
+    struct timespec deadline = to_timespec(clock_ns(CLOCK_REALTIME) + LOAD_PATIENCE);
+    if (pthread_mutex_timedlock(&work_lock, &deadline) == 0) {
+        modules_refresh();
+        pthread_mutex_unlock(&work_lock);
+    }
+}
 
 const char *sp_heap_start(int64_t full_duty_ns) {
     if (!allocations_prepare())
@@ -19,7 +31,7 @@ const char *sp_heap_start(int64_t full_duty_ns) {
         return problem;
     __atomic_store_n(&hooked, true, __ATOMIC_SEQ_CST);
     counters.heap_python_unhooked = counters.heap_unhooked_libraries = 0;
-    patching_begin();
+    patching_begin(note_new_library);
     python_hooks_begin();
     pthread_mutex_lock(&work_lock);
     footprint_note_start();

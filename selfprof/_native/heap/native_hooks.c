@@ -17,13 +17,12 @@
 #define RELEASERS(X)                                                                               \
     X(free)                                                                                        \
     X(free_sized)                                                                                  \
-    X(free_aligned_sized) X(dallocx) X(sdallocx) OPERATORS_DELETE(X, _Zdl)                         \
-        OPERATORS_DELETE(X, _Zda)
+    X(free_aligned_sized) X(dallocx) X(sdallocx) OPERATORS_DELETE(X, _Zdl) OPERATORS_DELETE(X, _Zda)
 #define OPERATORS_DELETE(X, it)                                                                    \
     X(it##Pv)                                                                                      \
     X(it##Pvm)                                                                                     \
-    X(it##PvRKSt9nothrow_t) X(it##PvSt11align_val_t) X(it##PvmSt11align_val_t)                     \
-        X(it##PvSt11align_val_tRKSt9nothrow_t)
+    X(it##PvRKSt9nothrow_t)                                                                        \
+    X(it##PvSt11align_val_t) X(it##PvmSt11align_val_t) X(it##PvSt11align_val_tRKSt9nothrow_t)
 
 #define REALLOCATORS(X) X(realloc) X(rallocx)
 #define OTHERS(X) X(calloc) X(posix_memalign) X(reallocarray)

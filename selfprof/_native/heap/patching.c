@@ -24,13 +24,14 @@ enum {
 
 static struct hook *hooks, lookup;
 static size_t hook_count;
+static void (*tell_of_load)(void);
 static bool initials[256]; /* of the hooks' names */
 
 /* Taken after `work_lock` and before the loader's lock. It guards the rest. */
 static pthread_mutex_t patch_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool wanted;
 static size_t finished; /* objects at the start of the loader's list, which adds at its end */
-static unsigned long long unloads;
+static unsigned long long loads, unloads;
 static int64_t waiting_since_ns; /* for the object after those; or 0 */
 
 /* Slots that the loader will bind at their first use. */
@@ -162,6 +163,7 @@ static int visit_object(struct dl_phdr_info *object, size_t size, void *argument
         unloads = object->dlpi_subs;
         waiting_since_ns = 0;
     }
+    loads = object->dlpi_adds;
     size_t index = pass->index++;
     if (index < finished)
         return 0;
@@ -203,7 +205,8 @@ static void set_wanted(bool value) {
     pthread_mutex_unlock(&patch_lock);
 }
 
-void patching_begin(void) {
+void patching_begin(void (*on_load)(void)) {
+    tell_of_load = on_load;
     set_wanted(true);
 }
 
@@ -227,9 +230,13 @@ __attribute__((noinline)) static void *look_up_in_library(void *library, const c
     void *(*real)(void *, const char *) = lookup.real;
     int saved_errno = errno;
     if (lock_patching_within(HOOK_PATIENCE)) {
+        unsigned long long before = loads;
         if (wanted)
             patch_new_objects();
+        bool has_loaded = loads != before;
         pthread_mutex_unlock(&patch_lock);
+        if (has_loaded)
+            tell_of_load();
     }
     errno = saved_errno;
     void *found = real(library, name);

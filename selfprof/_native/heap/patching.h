@@ -21,7 +21,8 @@ struct hook {
 /* Finds the real functions, the first time. The first hook is malloc's. NULL, or what is wrong. */
 const char *patching_prepare(struct hook *, size_t count);
 
-void patching_begin(void);
+/* `on_load` is called on a thread of the program that has loaded a library, before it uses it. */
+void patching_begin(void (*on_load)(void));
 void patching_end(void);
 
 /* Patches what has been loaded or bound since the last time. Nearly free if nothing has. */

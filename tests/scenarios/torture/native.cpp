@@ -1,4 +1,6 @@
 // The native half of the torture run's workloads.
+#include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <dlfcn.h>
 #include <poll.h>
@@ -33,6 +35,24 @@ static void *call_often(void *callback) {
     return nullptr;
 }
 
+// Frees the blocks of the thread before it, and leaves its own for the next.
+static void *replace_blocks(void *blocks) {
+    static unsigned seed;
+    for (char **it = static_cast<char **>(blocks), **end = it + 100; it < end; it++) {
+        if (*it && strcmp(*it, "intact"))
+            abort();
+        size_t size = 16 + (rand_r(&seed) % 1000 << rand_r(&seed) % 8);
+        if (size % 2) {
+            free(*it);
+            *it = static_cast<char *>(calloc(1, size));
+        } else {
+            *it = static_cast<char *>(realloc(*it, size));
+        }
+        strcpy(*it, "intact");
+    }
+    return nullptr;
+}
+
 // Each of these returns how often something went wrong.
 extern "C" {
 
@@ -53,6 +73,18 @@ int call_from_new_thread(void *callback, int times) {
     calls_a_thread = times;
     pthread_t thread;
     return pthread_create(&thread, nullptr, call_often, callback) || pthread_join(thread, nullptr);
+}
+
+int allocate_and_free(int times) {
+    char *blocks[100] = {};
+    pthread_t thread;
+    int failed = pthread_create(&thread, nullptr, replace_blocks, blocks);
+    failed = failed || pthread_join(thread, nullptr);
+    for (int i = 0; i < times; i++)
+        replace_blocks(blocks);
+    for (char *block : blocks)
+        free(block);
+    return failed;
 }
 
 int load_and_unload(const char *path, int times) {

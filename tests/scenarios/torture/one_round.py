@@ -17,8 +17,11 @@ from judge import Judge
 import selfprof
 from selfprof._formats.spool import reader
 from selfprof._formats.spool.decoder import decode_totals
+from selfprof._formats.spool.totals import add_up
+from selfprof._model.profile import MEMORY_TYPES
+from selfprof._model.recording import NativeFrame, unpack_stack
 from selfprof._native._core import lib
-from selfprof._record import sampler
+from selfprof._record import heap, sampler
 from selfprof._record.subscriptions import Stream, Totals
 from selfprof._support.options import Options
 
@@ -52,6 +55,7 @@ class Recorder(sampler.Client):
         sampler.current().unsubscribe(self)
         self.added_up = decode_totals(self._totals.take_whole())
         self.recordings = list(reader.read(self._path, expect_end=True))
+        (self.spooled,) = add_up(reader.blocks(self._path))
         os.unlink(self._path)
 
     def judge(self):
@@ -67,28 +71,52 @@ class Recorder(sampler.Client):
         judge.figures["cpu_ns"] = stats["cpu_ns"]
         unbalanced = stats["cpu_ns"] - stats["unsampled_ns"] + stats["scaled_down_ns"]
         judge.figures["accounted_ns"] = unbalanced
+        if self.options.memory:
+            self._judge_memory(judge, stats)
         return judge
 
+    def _judge_memory(self, judge, stats):
+        judge.figures["allocations"] = stats["memory"]["samples"]
+        if not stats["memory"]["samples"]:
+            judge.faults["no allocation was sampled"] += 1
+        for column, (name, _) in enumerate(MEMORY_TYPES[:-1], 1):
+            table, spool = (
+                sum(row.values[column] for row in it.rows) for it in (self.added_up, self.spooled)
+            )
+            # The spool is closed a moment before the table.
+            if abs(table - spool) > 4 << 20:
+                judge.faults[f"{name} is {table} in the table and {spool} in the spool"] += 1
+        for row in self.spooled.rows:
+            leaf = self.spooled.frames[unpack_stack(row.stack)[0]]
+            path = leaf.module.path if isinstance(leaf, NativeFrame) and leaf.module else ""
+            if min(row.values) < 0:
+                judge.faults["a value is negative"] += 1
+            if row.values[4] and path.endswith(("native.so", "plugin0.so", "plugin1.so")):
+                judge.faults[f"a block that {path} has freed is still live"] += 1
 
-def in_child(folder, random):
-    with Recorder(folder, hz=10_000) as recorder:
+
+def in_child(folder, memory, random):
+    with Recorder(folder, hz=10_000, memory=memory) as recorder:
         for job in (workloads.job_generators, workloads.job_exec):
             with selfprof.labels(job=job.__name__):
                 job(random)
     return 0 if recorder.recordings else 1
 
 
-def main(folder, seed, samples, hz, mode, jobs):
+def main(folder, seed, samples, hz, mode, jobs, memory):
     faulthandler.enable()
     warnings.simplefilter("ignore", DeprecationWarning)  # of fork in a process with threads
     sys.setrecursionlimit(5000)
     workloads.native = ctypes.CDLL(f"{folder}/native.so")
     workloads.plugins = [os.fsencode(f"{folder}/plugin{number}.so") for number in range(2)]
-    workloads.in_child = partial(in_child, folder)
+    workloads.in_child = partial(in_child, folder, memory)
+    heap.FULL_DUTY_SECONDS = 0.5
     chosen = [job for job in workloads.JOBS if not jobs or job.__name__[4:] in jobs]
     random = Random(seed)
     # Only with the eval frames can their places be judged. Without them, the core does other work.
-    with Recorder(folder, hz=hz, mode=mode, interpreter_frames=mode == "cpu") as recorder:
+    with Recorder(
+        folder, hz=hz, mode=mode, memory=memory, interpreter_frames=mode == "cpu"
+    ) as recorder:
         while lib.sp_counters().samples < samples:
             for job in random.sample(chosen, len(chosen)):
                 with selfprof.labels(job=job.__name__):

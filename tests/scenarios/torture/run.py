@@ -56,6 +56,7 @@ def summary(figures):
     parts = [
         f"{figures['samples']} samples",
         f"{figures['waits']} waits",
+        f"{figures['allocations']} allocations",
         f"{figures['accounted_ns'] / cpu_ns:.1%} of the CPU time",
         f"brief native threads {figures['brief_ns'] / cpu_ns:.1%}",
         *(f"{name} {figures[name] / taken:.3%}" for name in figures if name.startswith("[")),
@@ -70,6 +71,7 @@ def main():
     parser.add_argument("--round", type=int, default=40_000, help="samples in each process")
     parser.add_argument("--mode", choices=["cpu", "wall"], help="by default, both in turn")
     parser.add_argument("--jobs", nargs="*", help="only these workloads, such as: generators exec")
+    parser.add_argument("--memory", action="store_true", help="sample allocations too")
     options = parser.parse_args()
     random, totals, failed = Random(options.seed), Counter(), False
     with tempfile.TemporaryDirectory() as folder:
@@ -85,6 +87,7 @@ def main():
                 hz=hz,
                 mode=mode,
                 jobs=options.jobs,
+                memory=options.memory,
             )
             totals.update(figures)
             print(f"{hz} Hz, {mode}, {allocator or 'plain'}: {summary(Counter(figures))}")

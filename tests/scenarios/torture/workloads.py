@@ -280,6 +280,10 @@ def job_dlopen(random):
         assert native.load_and_unload(plugin, random.randrange(1, 8)) == 0
 
 
+def job_allocate(random):
+    assert native.allocate_and_free(random.randrange(10)) == 0
+
+
 def job_exceptions(random):
     assert native.throw_and_catch(200) == 0
 
