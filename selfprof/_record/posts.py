@@ -45,6 +45,10 @@ def _by_kernel_id() -> dict[int, threading.Thread]:
         found.setdefault(system.os.getpid(), threading.main_thread())
         del found[0]
     # After a fork, older releases leave the parent's id on the thread that forked.
+    main, pid = threading.main_thread(), system.os.getpid()
+    main_id = getattr(main, "native_id", 0)
+    if pid not in found and not system.os.path.exists(f"/proc/self/task/{main_id}"):
+        found[pid] = main
     if forker := running.get(system.thread.get_ident()):
         found[system.thread.get_native_id()] = forker
     return found

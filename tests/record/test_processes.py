@@ -160,3 +160,18 @@ def test_profiles_keep_coming_under_gevent_while_a_greenlet_never_yields(tmp_pat
     assert (collectors, armed) == (1, 1)
     profile = selfprof.merge(map(selfprof.load, (tmp_path / "out").iterdir()))
     assert abs(seconds_in(profile, "__main__.greedy") - truth) <= chance_error(truth, 100) / 2
+
+
+def test_the_main_thread_of_a_forked_worker_is_named_when_another_starts_sampling(tmp_path):
+    """As in gunicorn's gthread worker, where a pool's thread serves the first request."""
+    source = """
+    if os.fork():
+        sys.exit(os.wait()[1])
+    starter = threading.Thread(target=lambda: selfprof.start(hz=1000))
+    starter.start()
+    starter.join()
+    burn(0.1)
+    samples = [it for it in selfprof.stop().samples() if it.frames[-1].name == "__main__.<module>"]
+    print(json.dumps(sorted({it.labels["thread"] for it in samples})))
+    """
+    assert run_program(tmp_path, source) == ["MainThread"]
