@@ -4,10 +4,11 @@ import re
 
 from selfprof._support.pacing import breathe
 from selfprof._support.text import valid_text
-from selfprof._symbols.demangle import cxx, cython, rust
+from selfprof._symbols.demangle import cxx, cython, rust, rust_brief
 
 MAX_NAME_BYTES = 1024
 _MAX_MANGLED_CHARACTERS = 8192
+_LONG_RUST_CHARACTERS = 120
 
 # What compilers append to the pieces and copies of a function, with or without a number.
 _PIECES = ("cold", "warm", "part", "__part", "org", "eh")
@@ -27,7 +28,7 @@ def _demangled(symbol: str, library: str) -> str | None:
     if not symbol.startswith(("_Z", "_R")) or len(symbol) > _MAX_MANGLED_CHARACTERS:
         return None
     if name := rust.demangle(symbol):
-        return name
+        return rust_brief.shorten(name) if len(name) > _LONG_RUST_CHARACTERS else name
     breathe()
     mangled, dot, suffix = symbol.partition(".")
     name = cxx.demangle(mangled)

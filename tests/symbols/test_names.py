@@ -9,6 +9,7 @@ import pytest
 from support import package, run, shared_library, tool
 from symbols.recordings import PROGRAMS, frame_at, functions, module_of, names_in, symbolize
 
+from selfprof._symbols.demangle import rust, rust_brief
 from selfprof._symbols.names import MAX_NAME_BYTES, readable_name
 
 
@@ -16,12 +17,12 @@ def cxxfilt(symbols, *flags, program="c++filt"):
     return run(tool(program), *flags, input="\n".join(symbols)).stdout.splitlines()
 
 
-def assert_like(symbols, expected_names):
+def assert_like(symbols, expected_names, demangle=readable_name):
     assert len(symbols) > 50
     for symbol, expected in zip(symbols, expected_names, strict=True):
         if len(expected) < MAX_NAME_BYTES - 50:
             # c++filt forgets the space in "> >" after an empty pack.
-            assert re.sub(" (?=>)", "", readable_name(symbol)) == re.sub(" (?=>)", "", expected)
+            assert re.sub(" (?=>)", "", demangle(symbol)) == re.sub(" (?=>)", "", expected)
 
 
 @pytest.fixture(scope="module")
@@ -49,8 +50,37 @@ def rust_v0(tmp_path_factory):
 
 
 def test_rust_v0_reads_as_in_llvm_cxxfilt(rust_v0):
-    assert_like(rust_v0, cxxfilt(rust_v0, program="llvm-cxxfilt"))
+    assert_like(rust_v0, cxxfilt(rust_v0, program="llvm-cxxfilt"), rust.demangle)
     assert "<tally::Größe<3>>::total" in map(readable_name, rust_v0)
+
+
+@pytest.mark.parametrize(
+    ("name", "brief"),
+    [
+        (
+            "rayon::sort::merge::<f64, <[f64] as rayon::Slice<f64>>::sort_by<"
+            "polars::ops::arg_sort::sort_impl<f64>::{closure#0}>::{closure#0}>",
+            "rayon::sort::merge<..., arg_sort::sort_impl>",
+        ),
+        (
+            "<&polars::hashing::group_by<u64>::{closure#0} as core::ops::FnMut<(u8,)>>::call_mut",
+            "polars::hashing::group_by::{closure#0}::call_mut",
+        ),
+        (
+            "<polars::Wrap<polars::Array<fn(u8) -> u8>> as polars::series::Series>::arg_sort",
+            "<polars::Wrap as Series>::arg_sort",
+        ),
+    ],
+)
+def test_a_rust_name_is_cut_to_its_function_and_its_closure(name, brief):
+    assert rust_brief.shorten(name) == brief
+
+
+def test_only_long_rust_names_are_cut(rust_v0):
+    pairs = [(rust.demangle(it), readable_name(it)) for it in rust_v0]
+    assert all(full == shown for full, shown in pairs if len(full) <= 120)
+    long = [(full, shown) for full, shown in pairs if len(full) > 120]
+    assert long and all(len(shown) < len(full) for full, shown in long)
 
 
 def test_rust_legacy_reads_as_in_cxxfilt(tmp_path):
@@ -65,7 +95,7 @@ def test_rust_legacy_reads_as_in_cxxfilt(tmp_path):
     symbols = sorted(it for it in functions(output) if it.startswith("_ZN"))
     assert "tally::Größe<_>::total" in map(readable_name, symbols)
     symbols = [it for it in symbols if "$uf6$" not in it]  # c++filt knows only ASCII
-    assert_like(symbols, cxxfilt(symbols, "--no-verbose"))
+    assert_like(symbols, cxxfilt(symbols, "--no-verbose"), rust.demangle)
 
 
 @pytest.mark.parametrize(
