@@ -10,6 +10,7 @@ from selfprof._support.pacing import breathe
 from selfprof._support.system import time
 from selfprof._symbols.cache import Cache
 from selfprof._symbols.compression import allow_zstd
+from selfprof._symbols.cython_lines import CythonLines
 from selfprof._symbols.dwarf.reader import DwarfReader, SourceFrame
 from selfprof._symbols.dwarf.streams import Clock, OutOfTime
 from selfprof._symbols.elf import ElfFile
@@ -116,13 +117,15 @@ class SourceLines:
             if supplement:
                 files.enter_context(supplement)
             reader = DwarfReader(elf, supplement, self._cache, Clock(seconds), files)
-            problem, failures = "", 0
+            problem, failures, cython = "", 0, CythonLines(names.module.path)
             if supplement is None and elf.section(".gnu_debugaltlink"):
                 problem = "the file that its .gnu_debugaltlink names is missing"
             for index in indexes:
                 try:
                     found = reader.frames(locations[index].address - names.module.bias)
-                    locations[index] = self._with_source(locations[index], found, names)
+                    fuller = self._with_source(locations[index], found, names)
+                    frames = (*map(cython.translate, fuller.frames),)
+                    locations[index] = fuller._replace(frames=frames)
                 except OutOfTime:
                     hint = "" if self._offline else "; a report from a .spool may take longer"
                     return f"reading its DWARF was stopped after {max(seconds, 0):.1f} s{hint}"
