@@ -21,6 +21,7 @@ from selfprof._symbols.hiding import is_trampoline
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.perf_map import VolatileNames
+from selfprof._symbols.python import Namesakes, python_location
 from selfprof._symbols.stacks import StackMap, marker_location
 
 ANONYMOUS_CODE = "[anonymous code]"
@@ -29,13 +30,6 @@ UNNAMED_KERNEL = "[kernel]"
 _MAX_KNOWN_FRAMES = 20_000
 
 _new = tuple.__new__  # a NamedTuple's own constructor is twice as slow
-
-
-def _python_location(frame: PythonFrame) -> Location:
-    (module, qualname, filename, first_line), line = frame
-    name = f"{module}.{qualname}" if module else qualname
-    named = _new(Frame, (name, "python", filename, line, first_line, "", ""))
-    return _new(Location, ((named,), 0, None))
 
 
 class Symbolizer:
@@ -64,6 +58,7 @@ class Symbolizer:
             from selfprof._symbols.source import SourceLines  # imports pyelftools
 
             self._source = SourceLines(self._native, offline, progress)
+        self._namesakes = Namesakes()
         self._volatile = VolatileNames()
         self._known: dict[NativeFrame, Location | None] = {}  # those whose names are final
 
@@ -83,6 +78,7 @@ class Symbolizer:
             for time_ns, rows in window.levels
         }
         locations, notices = stack_map.locations, list(native.notices())
+        self._namesakes.tell_apart(locations)
         if self._source:
             modules = native.modules.values()
             notices += self._source.add(modules, locations, samples, window.duration_ns)
@@ -123,7 +119,7 @@ class Symbolizer:
 
     def _locate(self, frame: RawFrame, pid: int, native: NativePass) -> Location | None:
         if isinstance(frame, PythonFrame):
-            return _python_location(frame)
+            return python_location(frame)
         options = self._options
         if isinstance(frame, BuiltinFrame):
             return native.locate_builtin(frame) if options.native else None

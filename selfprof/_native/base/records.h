@@ -130,6 +130,7 @@ struct code_record {
     uint32_t sizes[3];  /* in bytes */
     uint32_t widths[3]; /* bytes a character */
     uint32_t line_table_size, line_map_size;
+    bool counts_in_lines; /* its frames give a line in place of an instruction */
 };
 
 /* What Python has posted. The content follows it. */

@@ -29,16 +29,8 @@ struct ufunc {
     uintptr_t name;
 };
 
-/* 0 if it cannot be read. */
-static uintptr_t word_or_0(struct memory *memory, uintptr_t address) {
-    uintptr_t word;
-    return memory_read_word(memory, address, &word) ? word : 0;
-}
-
-#define FIELD(type, object, field) word_or_0(memory, (object) + offsetof(type, field))
-
 static struct text name_of_type(struct memory *memory, uintptr_t type) {
-    return text_if_c_string(memory, FIELD(PyTypeObject, type, tp_name));
+    return text_if_c_string(memory, FIELD_OR_0(memory, PyTypeObject, type, tp_name));
 }
 
 static uint64_t key_of(uintptr_t definition, uintptr_t name) {
@@ -58,11 +50,12 @@ static uint64_t describe_builtin(struct memory *memory, uint64_t key, struct tex
  * the table that begins nearest before it. */
 static uintptr_t defining_type(struct memory *memory, uintptr_t self, uintptr_t method) {
     uintptr_t type = object_type(memory, self);
-    if (FIELD(PyTypeObject, type, tp_flags) & Py_TPFLAGS_TYPE_SUBCLASS)
+    if (FIELD_OR_0(memory, PyTypeObject, type, tp_flags) & Py_TPFLAGS_TYPE_SUBCLASS)
         type = self;
     uintptr_t best = type, nearest = MAX_METHODS * sizeof(PyMethodDef);
-    for (int i = 0; type && i < MAX_BASES; i++, type = FIELD(PyTypeObject, type, tp_base)) {
-        uintptr_t distance = method - FIELD(PyTypeObject, type, tp_methods);
+    for (int i = 0; type && i < MAX_BASES;
+         i++, type = FIELD_OR_0(memory, PyTypeObject, type, tp_base)) {
+        uintptr_t distance = method - FIELD_OR_0(memory, PyTypeObject, type, tp_methods);
         if (distance < nearest) {
             nearest = distance;
             best = type;
@@ -72,8 +65,9 @@ static uintptr_t defining_type(struct memory *memory, uintptr_t self, uintptr_t 
 }
 
 static struct text owner_of_function(struct memory *memory, uintptr_t function, uintptr_t method) {
-    struct text module = text_if_string(memory, FIELD(PyCFunctionObject, function, m_module));
-    uintptr_t self = FIELD(PyCFunctionObject, function, m_self);
+    struct text module =
+        text_if_string(memory, FIELD_OR_0(memory, PyCFunctionObject, function, m_module));
+    uintptr_t self = FIELD_OR_0(memory, PyCFunctionObject, function, m_self);
     if (module.size || !self)
         return module;
     if (object_type(memory, self) == (uintptr_t)&PyModule_Type)
@@ -101,43 +95,47 @@ enum callable {
 };
 
 static uint64_t key_of_function(struct memory *memory, uintptr_t object, enum callable kind) {
-    uintptr_t method = kind == METHOD_DESCRIPTOR ? FIELD(PyMethodDescrObject, object, d_method)
-                                                 : FIELD(PyCFunctionObject, object, m_ml);
-    uintptr_t name = FIELD(PyMethodDef, method, ml_name);
+    uintptr_t method = kind == METHOD_DESCRIPTOR
+                           ? FIELD_OR_0(memory, PyMethodDescrObject, object, d_method)
+                           : FIELD_OR_0(memory, PyCFunctionObject, object, m_ml);
+    uintptr_t name = FIELD_OR_0(memory, PyMethodDef, method, ml_name);
     uint64_t key = key_of(method, name);
     if (!name || pycode_is_known(key))
         return name ? key : 0;
     memory->syscalls_left += 96;
-    struct text owner = kind == METHOD_DESCRIPTOR
-                            ? name_of_type(memory, FIELD(PyDescrObject, object, d_type))
-                            : owner_of_function(memory, object, method);
+    struct text owner =
+        kind == METHOD_DESCRIPTOR
+            ? name_of_type(memory, FIELD_OR_0(memory, PyDescrObject, object, d_type))
+            : owner_of_function(memory, object, method);
     struct text text =
         kind == CYTHON_FUNCTION ? cython_qualname(memory, object) : text_if_c_string(memory, name);
-    return describe_builtin(memory, key, owner, text, FIELD(PyMethodDef, method, ml_meth));
+    return describe_builtin(memory, key, owner, text,
+                            FIELD_OR_0(memory, PyMethodDef, method, ml_meth));
 }
 
 /* Classes that are written in Python are mutable, and have frames of their own. */
 static uint64_t key_of_type(struct memory *memory, uintptr_t type) {
-    if (!(FIELD(PyTypeObject, type, tp_flags) & Py_TPFLAGS_IMMUTABLETYPE))
+    if (!(FIELD_OR_0(memory, PyTypeObject, type, tp_flags) & Py_TPFLAGS_IMMUTABLETYPE))
         return 0;
-    uint64_t key = key_of(type, FIELD(PyTypeObject, type, tp_name));
+    uint64_t key = key_of(type, FIELD_OR_0(memory, PyTypeObject, type, tp_name));
     if (pycode_is_known(key))
         return key;
     memory->syscalls_left += 32;
-    uintptr_t function = FIELD(PyTypeObject, type, tp_init);
+    uintptr_t function = FIELD_OR_0(memory, PyTypeObject, type, tp_init);
     if (function == (uintptr_t)PyBaseObject_Type.tp_init)
-        function = FIELD(PyTypeObject, type, tp_new);
+        function = FIELD_OR_0(memory, PyTypeObject, type, tp_new);
     return describe_builtin(memory, key, NO_TEXT, name_of_type(memory, type), function);
 }
 
 static uint64_t key_of_ufunc(struct memory *memory, uintptr_t ufunc, struct text type_name) {
-    uintptr_t name = FIELD(struct ufunc, ufunc, name);
+    uintptr_t name = FIELD_OR_0(memory, struct ufunc, ufunc, name);
     uint64_t key = key_of(ufunc, name);
     if (pycode_is_known(key))
         return key;
     memory->syscalls_left += 32;
-    uintptr_t loop = word_or_0(memory, FIELD(struct ufunc, ufunc, loops));
-    uintptr_t function = loop ? loop : FIELD(PyTypeObject, object_type(memory, ufunc), tp_dealloc);
+    uintptr_t loop = word_or_0(memory, FIELD_OR_0(memory, struct ufunc, ufunc, loops));
+    uintptr_t function =
+        loop ? loop : FIELD_OR_0(memory, PyTypeObject, object_type(memory, ufunc), tp_dealloc);
     return describe_builtin(memory, key, type_name, text_if_c_string(memory, name), function);
 }
 

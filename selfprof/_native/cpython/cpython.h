@@ -55,6 +55,16 @@ static inline uintptr_t frame_code(const _PyInterpreterFrame *frame) {
 #endif
 }
 
+static inline uintptr_t frame_function(const _PyInterpreterFrame *frame) {
+#if PYTHON_AT_LEAST(14)
+    return untagged(frame->f_funcobj.bits);
+#elif PYTHON_AT_LEAST(12)
+    return (uintptr_t)frame->f_funcobj;
+#else
+    return (uintptr_t)frame->f_func;
+#endif
+}
+
 static inline uintptr_t frame_instruction(const _PyInterpreterFrame *frame) {
 #if PYTHON_AT_LEAST(13)
     return (uintptr_t)frame->instr_ptr;
@@ -126,6 +136,38 @@ static inline const void *look_at(struct memory *memory, uintptr_t address, size
     if ((proven && !memory->foreign) || memory_is_direct(memory, address, size))
         return (const void *)address;
     return memory_read_checked(memory, address, buffer, size) ? buffer : NULL;
+}
+
+static inline uintptr_t word_or_0(struct memory *memory, uintptr_t address) {
+    uintptr_t word;
+    return memory_read_word(memory, address, &word) ? word : 0;
+}
+
+#define FIELD_OR_0(memory, type, object, field) word_or_0(memory, (object) + offsetof(type, field))
+
+/* An instance of a Python class has a dictionary, or else only the values for its class's keys. */
+struct attributes {
+    uintptr_t dict, values;
+};
+
+static inline struct attributes attributes_of(struct memory *memory, uintptr_t object,
+                                              uintptr_t type) {
+#ifdef Py_GIL_DISABLED
+    uintptr_t dict = word_or_0(memory, object - sizeof(void *));
+#else
+    uintptr_t dict = word_or_0(memory, object - 3 * sizeof(void *));
+#endif
+#if PYTHON_AT_LEAST(13)
+    bool is_inline = FIELD_OR_0(memory, PyTypeObject, type, tp_flags) & Py_TPFLAGS_INLINE_VALUES;
+    uintptr_t values = object + FIELD_OR_0(memory, PyTypeObject, type, tp_basicsize);
+    return (struct attributes){dict, is_inline ? values : 0};
+#elif PYTHON_AT_LEAST(12)
+    (void)type;
+    return dict & 1 ? (struct attributes){0, dict + 1} : (struct attributes){dict, 0};
+#else
+    (void)type;
+    return (struct attributes){dict, word_or_0(memory, object - 4 * sizeof(void *))};
+#endif
 }
 
 #define READ_FIELD(memory, type, object, field, out)                                               \

@@ -7,9 +7,10 @@ enum {
     MAX_NAME_CHARACTERS = 512,
     MAX_PATH_CHARACTERS = 1024,
     MAX_LINE_TABLE_BYTES = 64 * 1024, /* instructions beyond it get no line */
-    HASHED_TEXT_BYTES = 256,
+    MAX_LINE_MAP_BYTES = 32 * 1024,
     HASHED_LINE_TABLE_BYTES = 64,
     GLOBALS_SEARCHED = 4, /* a module's __name__ is its first global */
+    TEMPLATE_GLOBALS_SEARCHED = 512,
     KNOWN_SLOTS = 1 << 14,
     KNOWN_WAYS = 4,
     MAX_HIDDEN = 16,
@@ -20,13 +21,6 @@ static uint64_t known[KNOWN_SLOTS];
 
 static uintptr_t hidden[MAX_HIDDEN];
 static size_t hidden_count;
-static uintptr_t name_key; /* the interned string "__name__" */
-
-void pycode_prepare(void) {
-    if (!name_key)
-        name_key = (uintptr_t)PyUnicode_InternFromString("__name__");
-    PyErr_Clear();
-}
 
 void sp_hide_code(uintptr_t code) {
     if (hidden_count == MAX_HIDDEN || pycode_is_hidden(code))
@@ -67,61 +61,42 @@ static void remember(uint64_t key) {
     __atomic_store_n(&set[way < KNOWN_WAYS ? way : (key >> 1) % KNOWN_WAYS], key, __ATOMIC_RELEASE);
 }
 
-struct code_texts {
-    struct text name, file, lines;
-};
-
 static bool find_texts(struct memory *memory, const PyCodeObject *code, bool proven,
-                       struct code_texts *out) {
-    return text_of_string(memory, (uintptr_t)code->co_qualname, proven, &out->name) &&
-           text_of_string(memory, (uintptr_t)code->co_filename, proven, &out->file) &&
-           text_of_bytes(memory, (uintptr_t)code->co_linetable, proven, &out->lines);
+                       struct text texts[CODE_PARTS]) {
+    return text_of_string(memory, (uintptr_t)code->co_qualname, proven, &texts[PART_NAME]) &&
+           text_of_string(memory, (uintptr_t)code->co_filename, proven, &texts[PART_FILE]) &&
+           text_of_bytes(memory, (uintptr_t)code->co_linetable, proven, &texts[PART_LINE_TABLE]);
 }
 
-/* 0 if it cannot be read. */
-static uint64_t hash_text(struct memory *memory, const struct text *text, size_t limit, bool proven,
-                          void *buffer) {
-    size_t skipped = text->size > limit ? (text->size - limit + 7) & ~(size_t)7 : 0;
-    size_t size = text->size - skipped, words = size / 8;
-    uint64_t hash = hash_mix(0, text->size + 1);
-    if (size == 0)
-        return hash;
-    const uint64_t *data = look_at(memory, text->data + skipped, size, buffer, proven);
-    if (!data)
+/* On 3.11 this runs for every frame of every sample. */
+__attribute__((noinline)) static uint64_t hash_contents(struct memory *memory,
+                                                        const PyCodeObject *code, bool proven) {
+    struct text texts[CODE_PARTS];
+    if (!find_texts(memory, code, proven, texts))
         return 0;
-    for (size_t i = 0; i < words; i++)
-        hash = hash_mix(hash, data[i]);
-    uint64_t rest = 0;
-    for (size_t i = 8 * words; i < size; i++)
-        rest = rest << 8 | ((const uint8_t *)data)[i];
-    return hash_mix(hash, rest);
-}
-
-/* On 3.11 this runs for every frame of every sample, so it is compiled in one piece. */
-__attribute__((noinline, flatten)) static uint64_t
-hash_contents(struct memory *memory, const PyCodeObject *code, bool proven) {
-    uint64_t buffer[HASHED_TEXT_BYTES / 8];
-    struct code_texts texts;
-    if (!find_texts(memory, code, proven, &texts))
-        return 0;
-    uint64_t name = hash_text(memory, &texts.name, HASHED_TEXT_BYTES, proven, buffer);
-    uint64_t file = hash_text(memory, &texts.file, HASHED_TEXT_BYTES, proven, buffer);
-    uint64_t lines = hash_text(memory, &texts.lines, HASHED_LINE_TABLE_BYTES, proven, buffer);
+    uint64_t name = text_hash(memory, texts[PART_NAME], HASHED_TEXT_BYTES, proven);
+    uint64_t file = text_hash(memory, texts[PART_FILE], HASHED_TEXT_BYTES, proven);
+    uint64_t lines = text_hash(memory, texts[PART_LINE_TABLE], HASHED_LINE_TABLE_BYTES, proven);
     uint64_t extent = (uint64_t)code->co_firstlineno << 32 | (uint32_t)item_count(code);
     return name && file && lines ? hash_mix(hash_mix(hash_mix(extent, name), file), lines) : 0;
 }
 
-bool pycode_describe(struct memory *memory, uint64_t key,
-                     const struct code_description *description) {
-    const struct text *parts = description->texts;
+bool pycode_describe(struct memory *memory, uint64_t key, struct code_description *description) {
+    static const size_t limits[CODE_PARTS] = {MAX_NAME_CHARACTERS, MAX_NAME_CHARACTERS,
+                                              MAX_PATH_CHARACTERS, MAX_LINE_TABLE_BYTES,
+                                              MAX_LINE_MAP_BYTES};
+    struct text *parts = description->texts;
     size_t size = sizeof(struct code_record);
-    for (size_t i = 0; i < CODE_PARTS; i++)
+    for (size_t i = 0; i < CODE_PARTS; i++) {
+        parts[i] = i == PART_FILE ? text_tail(parts[i], limits[i]) : text_head(parts[i], limits[i]);
         size += parts[i].size;
+    }
     struct code_record *record = ring_reserve(&sample_ring, size);
     if (!record)
         return true;
     record->key = key;
     record->function = description->function;
+    record->counts_in_lines = description->counts_in_lines;
     record->first_line = description->first_line;
     record->line_table_size = (uint32_t)parts[PART_LINE_TABLE].size;
     record->line_map_size = (uint32_t)parts[PART_LINE_MAP].size;
@@ -141,26 +116,57 @@ bool pycode_describe(struct memory *memory, uint64_t key,
     return whole;
 }
 
+/* dataclasses, attrs and namedtuple compile the same text for each class, and then give the class's
+ * name to the function alone. */
+__attribute__((noinline)) static void name_generated_method(struct memory *memory,
+                                                            const PyCodeObject *code,
+                                                            uintptr_t function,
+                                                            struct text *texts) {
+    struct text own = text_if_string(memory, (uintptr_t)code->co_name);
+    if (!TEXT_ENDS_WITH(memory, text_head(texts[PART_FILE], 1), "<") ||
+        !(TEXT_ENDS_WITH(memory, own, "__") || TEXT_ENDS_WITH(memory, own, "<lambda>")) ||
+        object_type(memory, function) != (uintptr_t)&PyFunction_Type)
+        return;
+    struct text name =
+        text_if_string(memory, FIELD_OR_0(memory, PyFunctionObject, function, func_qualname));
+    struct text module =
+        text_if_string(memory, FIELD_OR_0(memory, PyFunctionObject, function, func_module));
+    if (name.width > 1 || TEXT_ENDS_WITH(memory, name, "__")) {
+        texts[PART_NAME] = name;
+        texts[PART_MODULE] = module.size ? module : texts[PART_MODULE];
+    }
+}
+
+/* Jinja compiles a template to code that has the template's file but lines of its own. Its globals
+ * have the template's name, and a map from one kind of line to the other. */
+__attribute__((noinline)) static void name_jinja_template(struct memory *memory, uintptr_t globals,
+                                                          struct text *texts) {
+    uintptr_t map = dict_value(globals, interned.debug_info, TEMPLATE_GLOBALS_SEARCHED);
+    if (object_type(memory, map) != (uintptr_t)&PyUnicode_Type)
+        return;
+    struct text lines = text_if_string(memory, map);
+    texts[PART_LINE_MAP] = lines.size ? lines : TEXT_OF_LITERAL("1=1");
+    texts[PART_MODULE] =
+        text_if_string(memory, dict_value(globals, interned.name, TEMPLATE_GLOBALS_SEARCHED));
+}
+
 __attribute__((noinline)) static bool describe(struct memory *memory, uint64_t key,
-                                               const PyCodeObject *code, uintptr_t globals,
-                                               bool proven) {
-    struct code_texts texts;
-    memory->syscalls_left += 32; /* or a deep stack of new code would use up the sample's share */
-    if (!find_texts(memory, code, proven, &texts))
+                                               const PyCodeObject *code,
+                                               const struct code_context *context, bool proven) {
+    struct code_description description = {.first_line = code->co_firstlineno};
+    memory->syscalls_left += 48; /* or a deep stack of new code would use up the sample's share */
+    if (!find_texts(memory, code, proven, description.texts))
         return false;
-    struct text module = text_if_string(memory, dict_value(globals, name_key, GLOBALS_SEARCHED));
-    struct code_description description = {
-        .texts = {text_head(module, MAX_NAME_CHARACTERS),
-                  text_head(texts.name, MAX_NAME_CHARACTERS),
-                  text_tail(texts.file, MAX_PATH_CHARACTERS),
-                  text_head(texts.lines, MAX_LINE_TABLE_BYTES), NO_TEXT},
-        .first_line = code->co_firstlineno,
-    };
+    uintptr_t module = dict_value(context->globals, interned.module_name, GLOBALS_SEARCHED);
+    description.texts[PART_MODULE] = text_if_string(memory, module);
+    if (!module)
+        name_jinja_template(memory, context->globals, description.texts);
+    name_generated_method(memory, code, context->function, description.texts);
     return pycode_describe(memory, key, &description);
 }
 
-uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header, uintptr_t globals,
-                    bool proven) {
+uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header,
+                    const struct code_context *context, bool proven) {
     const PyCodeObject *code = header;
     /* Each interpreter counts versions separately, hence the name's address. */
     uint64_t identity =
@@ -169,5 +175,5 @@ uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header
     if (!identity)
         return 0;
     uint64_t key = hash_mix(identity, address) | 1;
-    return pycode_is_known(key) || describe(memory, key, code, globals, proven) ? key : 0;
+    return pycode_is_known(key) || describe(memory, key, code, context, proven) ? key : 0;
 }

@@ -21,20 +21,23 @@ struct code_description {
     struct text texts[CODE_PARTS];
     uintptr_t function;
     int32_t first_line;
+    bool counts_in_lines; /* its frames give a line in place of an instruction */
 };
 
 bool pycode_is_known(uint64_t key);
 
-/* Sends it through the ring. False if a text cannot be read. */
-bool pycode_describe(struct memory *, uint64_t key, const struct code_description *);
+/* Cuts its texts to length, and sends it through the ring. False if a text cannot be read. */
+bool pycode_describe(struct memory *, uint64_t key, struct code_description *);
 
-/* Not signal context; needs the GIL. */
-void pycode_prepare(void);
+/* Of a frame that runs the code. */
+struct code_context {
+    uintptr_t globals, function;
+};
 
 /* The key of the code at `address`, whose header is `code`; 0 if it is not what it seems.
  * `proven` says that the object is alive. If the ring is full, the key stays undescribed. */
-uint64_t pycode_key(struct memory *, uintptr_t address, const void *code, uintptr_t globals,
-                    bool proven);
+uint64_t pycode_key(struct memory *, uintptr_t address, const void *code,
+                    const struct code_context *, bool proven);
 
 /* Whether stacks should leave this code out. */
 bool pycode_is_hidden(uintptr_t address);

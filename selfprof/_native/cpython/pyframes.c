@@ -10,7 +10,6 @@
  * a callee, is real and owns its code, which can then be read in place. Others are probed. */
 #include "cpython/cpython.h"
 
-#include "cpython/builtins.h"
 #include "cpython/pycode.h"
 #include "cpython/pyframes.h"
 
@@ -174,7 +173,7 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
             *place_of(walk->stack, walk->found++) = (struct python_frame){
                 .address = address,
                 .code = frame_code(frame),
-                .globals = (uintptr_t)frame->f_globals,
+                .context = {(uintptr_t)frame->f_globals, frame_function(frame)},
                 .instruction_address = frame_instruction(frame),
                 .bytecode_copy = frame_bytecode_copy(frame),
                 .on_data_stack = on_data_stack,
@@ -338,8 +337,9 @@ static bool name_frames(struct walk *walk) {
         if (is_shim || (in_range ? !has_begun : i == 0) || pycode_is_hidden(frame->code))
             continue;
         frame->instruction = in_range && index >= 0 ? (uint32_t)index : NO_INSTRUCTION;
-        frame->key = pycode_key(walk->memory, frame->code, code, frame->globals, proven);
+        frame->key = pycode_key(walk->memory, frame->code, code, &frame->context, proven);
         frame->is_proven = proven;
+        frame->renders_node = (uintptr_t)code->co_name == interned.render_annotated;
         stack->partial |= frame->key == 0;
     }
     return true;
@@ -365,23 +365,6 @@ void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t 
         stack->partial = true;
 }
 
-/* A frame whose callee runs in the same eval call has called it directly. */
-void pyframes_find_builtins(struct python_stack *stack, struct memory *memory) {
-    struct walk walk = {.stack = stack, .memory = memory};
-    for (size_t i = 0, found = 0; i < stack->count && found < MAX_CALLEES; i++) {
-        struct python_frame *frame = &stack->frames[i];
-        bool calls_c = i > 0 ? frame->anchor != frame[-1].anchor : !stack->partial;
-        if (!calls_c || !frame->key || frame->instruction == NO_INSTRUCTION)
-            continue;
-        memory->syscalls_left += 2;
-        struct call_site call = {
-            frame->address, frame->code,        read_code(&walk, frame->code, frame->is_proven),
-            frame->key,     frame->instruction, frame->is_proven};
-        frame->builtin = call.header ? builtins_key(&stack->bytecode, memory, &call) : 0;
-        found += frame->builtin != 0;
-    }
-}
-
 struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory, uintptr_t state) {
     struct walk walk = {.stack = stack, .memory = memory};
     struct frame found = {0, NO_INSTRUCTION, frame_tag(KIND_PYTHON, ROLE_LEAF, 0)};
@@ -395,8 +378,8 @@ struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory,
             continue;
         const PyObject *name = code->co_qualname;
         uint32_t version = code_version(code);
-        uint64_t key =
-            pycode_key(memory, frame_code(frame), code, (uintptr_t)frame->f_globals, false);
+        struct code_context context = {(uintptr_t)frame->f_globals, frame_function(frame)};
+        uint64_t key = pycode_key(memory, frame_code(frame), code, &context, false);
         /* The frame has moved on by now. What matters is that its code was alive throughout. */
         code = read_code(&walk, frame_code(frame), false);
         if (key && code && code->co_qualname == name && code_version(code) == version) {

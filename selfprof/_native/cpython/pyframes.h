@@ -3,6 +3,7 @@
 
 #include "base/records.h"
 #include "cpython/bytecode.h"
+#include "cpython/pycode.h"
 
 #define NO_ANCHOR UINTPTR_MAX
 
@@ -10,12 +11,13 @@ struct python_frame {
     uint64_t key;         /* of the code; 0 for a frame that should not be shown */
     uint32_t instruction; /* index, or NO_INSTRUCTION */
     uintptr_t anchor;     /* an address in the C frame of the eval call that runs it */
-    uint64_t builtin;     /* the key of the built-in that it is calling, or 0 */
+    struct frame callee;  /* see callees.h; its key is 0 if there is none */
 
-    /* For pyframes.c alone. */
-    uintptr_t address, code, globals, instruction_address;
+    /* For pyframes.c and callees.c alone. */
+    uintptr_t address, code, instruction_address;
+    struct code_context context;
     int32_t bytecode_copy;
-    bool on_data_stack, opens_chunk, is_proven;
+    bool on_data_stack, opens_chunk, is_proven, renders_node;
 };
 
 struct python_stack {
@@ -32,9 +34,6 @@ struct python_stack {
 
 /* `state` is the thread's PyThreadState, or 0. */
 void pyframes_read(struct python_stack *, struct memory *, uintptr_t state);
-
-/* After that, find what the frames are calling. */
-void pyframes_find_builtins(struct python_stack *, struct memory *);
 
 /* The innermost function of a thread that may be running, which `memory` must copy from. The
  * frame is of kind KIND_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */

@@ -150,7 +150,7 @@ const char *pystate_prepare(void) {
         return problem;
     PyGILState_STATE held = PyGILState_Ensure();
     gil = find_gil(state);
-    pycode_prepare();
+    objects_prepare();
     PyGILState_Release(held);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/ring.h"
+#include "cpython/callees.h"
 #include "cpython/labels.h"
 #include "cpython/pystate.h"
 #include "modules/modules.h"
@@ -31,9 +32,8 @@ static inline struct frame *add_python(struct frame *out, const struct python_st
     const struct python_frame *frame = &python->frames[index];
     if (index == 0 && python->partial)
         *out++ = marker_frame(MARKER_PARTIAL);
-    if (frame->builtin)
-        *out++ = (struct frame){frame->builtin, 0,
-                                frame_tag(KIND_BUILTIN, index ? ROLE_BETWEEN : ROLE_LEAF, 0)};
+    if (frame->callee.key)
+        *out++ = frame->callee;
     if (frame->key)
         *out++ =
             (struct frame){frame->key, frame->instruction, frame_tag(KIND_PYTHON, ROLE_LEAF, 0)};
@@ -104,8 +104,7 @@ void stack_complete(struct stack *stack, uintptr_t state) {
     const struct python_stack *python = &stack->python;
     stack->memory.syscalls_left += 256; /* whatever unwinding used, Python frames get their share */
     pyframes_read(&stack->python, &stack->memory, state);
-    if (stack->native_count)
-        pyframes_find_builtins(&stack->python, &stack->memory);
+    callees_find(&stack->python, &stack->memory, stack->native_count > 0);
     stack->label_size = labels_read(&stack->memory, state, stack->labels);
 
     struct merged merged = interleave(stack);

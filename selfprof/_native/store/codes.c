@@ -121,7 +121,7 @@ static int32_t signed_varint(const uint8_t *at, const uint8_t *end) {
 
 /* An entry of the line table begins with the only byte that has its top bit set. That byte gives
  * the entry's form and how many instructions it covers. */
-uint32_t code_line(const struct code *code, uint32_t instruction) {
+static uint32_t compiled_line(const struct code *code, uint32_t instruction) {
     enum {
         SAME_LINE = 10, /* the two forms after it step on by one line and by two */
         NO_COLUMNS = 13,
@@ -144,4 +144,34 @@ uint32_t code_line(const struct code *code, uint32_t instruction) {
             return form == NO_LINE || line < 0 || line > INT32_MAX ? 0 : (uint32_t)line;
     }
     return 0;
+}
+
+/* Jinja's map reads "1=8&2=12": line 2 of the template begins at line 12 of its code. */
+static int64_t source_line(const struct code *code, int64_t line) {
+    const struct code_record *record = &code->record;
+    const char *map = (const char *)(record + 1) + code_text_size(record) + record->line_table_size;
+    if (!record->line_map_size || !line)
+        return line;
+    uint32_t found = 1, source = 0, number = 0;
+    for (size_t i = 0; i <= record->line_map_size; i++) {
+        char character = i < record->line_map_size ? map[i] : '&';
+        if (character == '&' && number > line)
+            break;
+        if (character == '&')
+            found = source;
+        else if (character == '=')
+            source = number;
+        number = character >= '0' && character <= '9' ? 10 * number + (uint32_t)character - '0' : 0;
+    }
+    return found;
+}
+
+int64_t code_first_line(const struct code *code) {
+    return source_line(code, code->record.first_line);
+}
+
+uint32_t code_line(const struct code *code, uint32_t instruction) {
+    if (code->record.counts_in_lines)
+        return instruction;
+    return (uint32_t)source_line(code, compiled_line(code, instruction));
 }

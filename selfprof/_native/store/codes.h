@@ -25,5 +25,7 @@ void codes_clear(void);
 /* Its three texts in UTF-8, valid until the next call. False without memory. */
 bool code_texts(const struct code *, struct bytes texts[3]);
 
+int64_t code_first_line(const struct code *);
+
 /* 0 if the instruction has no line. */
 uint32_t code_line(const struct code *, uint32_t instruction);

@@ -58,7 +58,7 @@ static uint32_t intern_code(const struct bytes texts[CODE_TEXTS], int64_t first_
 static uint32_t id_of_code(struct code *code) {
     if (code->interned_at != frame_sweeps || !code->id) {
         struct bytes texts[CODE_TEXTS];
-        code->id = code_texts(code, texts) ? intern_code(texts, code->record.first_line) : 0;
+        code->id = code_texts(code, texts) ? intern_code(texts, code_first_line(code)) : 0;
         code->interned_at = frame_sweeps;
     }
     return code->id;
