@@ -56,7 +56,7 @@ def main(arguments: argparse.Namespace) -> int:
         if suffix == ".txt":
             write_atomically(arguments.output, f"{page}\n".encode())
         elif suffix == ".html":
-            write_atomically(arguments.output, html.encode(data, source=source))
+            write_atomically(arguments.output, html.encode(data, style=style, source=source))
         elif suffix == ".svg":
             write_atomically(arguments.output, svg.encode(data, style))
         elif suffix:

@@ -10,6 +10,8 @@ from selfprof._reports.view import shown_samples
 from selfprof._support.memo import Memo
 from selfprof._support.pacing import paced
 
+_GO_BETWEENS = (".__get__", "ffi_call")
+
 
 class OwnLine(NamedTuple):
     frame: Frame  # of the function that has most of the cost, if several share the line
@@ -57,7 +59,7 @@ def is_telling(name: str, kind: str) -> bool:
     """Whether it can stand for what a line calls. A decorator's inner function cannot."""
     if kind == "marker":
         return name in (COLLECTION, UNKNOWN_IMPORT)
-    return kind != "kernel" and ".<locals>." not in name and name != "ffi_call"
+    return kind != "kernel" and ".<locals>." not in name and not name.endswith(_GO_BETWEENS)
 
 
 def likely_application(data: ProfileData) -> str | None:

@@ -55,11 +55,11 @@ class Origins:
         frames = list(distinct)
         self._known = Memo(self._origin)
         self._declared = set[Frame]()
-        self.unmatched: list[str] = []  # declared, but not in these profiles
+        self.notices: list[str] = []
         for name in style.declared():
             found = _declared_by(name, frames)
             self._declared |= found
-            self.unmatched += [] if found else [name]
+            self.notices += [] if found else [f"{name} is declared yours, but no sample is in it"]
         self._launchers = _launchers(frames)
 
     def __call__(self, frame: Frame) -> Origin:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from selfprof._model import label_keys, markers
-from selfprof._model.profile import CPU, SAMPLES, WALL, ProfileData
+from selfprof._model.profile import CPU, SAMPLES, WALL, IndexedSample, ProfileData
 from selfprof._reports.comparison import Comparison
 from selfprof._reports.folding import ABOUT_NATIVE
 from selfprof._reports.origins import has_python, is_interpreter
@@ -24,7 +24,7 @@ _UNEXPLAINED = {
 _NEGLIGIBLE_SHARE = 0.005
 _NOTICED_SHARE = 0.02
 _NOTICED_POOL_SHARE = 0.1
-STATES = {
+_STATES = {
     "running": "running",
     "runnable": "waiting for a core",
     "gil": "waiting for the GIL",
@@ -170,15 +170,22 @@ def _cpu_split(by_leaf: Counter[str], system_ns: int) -> list[tuple[str, int]]:
     ]
 
 
-def _wall_split(data: ProfileData) -> list[tuple[str, int]]:
-    sums: Counter[object] = Counter()
+def wall_states(data: ProfileData) -> Callable[[IndexedSample], str]:
+    """Tells, in words, what a sample's thread or task was doing."""
     is_suspended = suspension_test(data)
+
+    def words(sample: IndexedSample) -> str:
+        state = dict(sample.labels).get(label_keys.STATE)
+        return _STATES.get(markers.AWAITING if is_suspended(sample) else str(state), "other")
+
+    return words
+
+
+def _wall_split(data: ProfileData) -> list[tuple[str, int]]:
+    sums: Counter[str] = Counter()
+    state_of = wall_states(data)
     for sample in shown_samples(data):
         breathe()
-        state = (
-            markers.AWAITING if is_suspended(sample) else dict(sample.labels).get(label_keys.STATE)
-        )
-        sums[state] += sample.values[-1]
-    split = [(words, sums.pop(state)) for state, words in STATES.items() if sums[state] > 0]
-    rest = sum(sums.values())
-    return [*split, ("other", rest)] if split and rest > 0 else split
+        sums[state_of(sample)] += sample.values[-1]
+    split = [(words, sums[words]) for words in _STATES.values() if sums[words] > 0]
+    return [*split, ("other", sums["other"])] if split and sums["other"] > 0 else split

@@ -63,8 +63,8 @@ def add_report(
     view = unfolded_view(folded if detail == "folded" else fold(data, origins, detail), origins)
     rows = TOP_FUNCTIONS if limit is None else limit
     add_header(page, data)
-    for name in origins.unmatched:
-        page.paragraph(f"Note: {name} is declared yours, but no sample is in it", "warning")
+    for notice in origins.notices:
+        page.paragraph(f"Note: {notice}", "warning")
     for key in keys:
         _add_label(page, data, key, view, rows)
     if lines := own_lines(folded, origins):

@@ -4,52 +4,13 @@ import os
 import random
 
 import pytest
+from reports.pages import ROW, box_at, color_at, legend_color, names, point, table
 from reports.profiles import HOSTILE, contended, deep, hostile, profile, shop
 
 from selfprof._analysis.profile import Profile
 from selfprof._model.profile import Frame
 from selfprof._reports import html
 from selfprof._reports.comparison import compare
-
-ROW = 18
-
-
-def table(page, selector="#functions"):
-    """The text of each row, with one space between cells."""
-    return page.eval_on_selector_all(
-        f"{selector} tbody tr",
-        r"rows => rows.map(row => [...row.cells].map(it => it.title || it.textContent).join(' '))",
-    )
-
-
-def names(page):
-    return [row.split()[-1] for row in table(page)]
-
-
-def point(page, share, depth):
-    """Of the flame graph."""
-    return {
-        "x": share * page.locator("#flame-canvas").bounding_box()["width"],
-        "y": depth * ROW + 9,
-    }
-
-
-def box_at(page, share, depth):
-    page.hover("#flame-canvas", position=point(page, share, depth))
-    return page.inner_text("#tooltip").split("\n")[0], page.locator("#tooltip p").first.inner_text()
-
-
-def color_at(page, share, depth):
-    return page.eval_on_selector(
-        "#flame-canvas",
-        "(canvas, {x, y}) => [...canvas.getContext('2d').getImageData(x, y - 8, 1, 1).data]",
-        point(page, share, depth),
-    )[:3]
-
-
-def legend_color(page, words):
-    style = page.locator("#legend li", has_text=words).locator(".swatch")
-    return style.evaluate(r"it => getComputedStyle(it).backgroundColor.match(/\d+/g).map(Number)")
 
 
 def test_boxes_are_as_wide_as_their_time_and_a_click_zooms(show):
@@ -189,7 +150,7 @@ def test_the_keyboard_reaches_the_graph_the_search_and_the_table(show):
     assert press("Enter", "ArrowDown", "ArrowLeft").startswith("lib.query · 300 ms")
     assert press("Backspace").startswith("app.main")
     assert press("Escape", "i", "ArrowDown").startswith("step")
-    press("/", "l", "i", "b", "Enter")
+    press("/", "l", "i", "b", ".", "ArrowDown")
     assert page.inner_text("#matched") == "Matched 500 ms (50.0%)"
     press("Escape", "Tab", "Tab", "Tab", "Tab", "ArrowDown", "ArrowDown", "Enter")
     assert page.inner_text("#lines h2") == "sys_write"

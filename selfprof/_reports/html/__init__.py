@@ -1,6 +1,6 @@
 """The interactive report: one file with its data, style and script, which asks for nothing else.
 
-payload      turns profiles into the tables that the page reads
+payload      turns profiles into what the page reads, with the help of `tables`
 page.html    the empty page; `page.css` styles it
 scripts/     fill it; they are joined in the order of `_SCRIPTS` and share one scope
 """
@@ -16,10 +16,12 @@ from typing import Any
 from selfprof._model.profile import ProfileData
 from selfprof._reports.comparison import Comparison
 from selfprof._reports.html import payload
+from selfprof._reports.style import DEFAULT, Style
 
 _SCRIPTS = (
-    *("words", "dom", "profile", "selection", "tree"),
-    *("header", "filters", "timeline", "flame", "functions", "lines", "gil", "main"),
+    *("words", "dom", "stacks", "profile", "address", "selection", "tree", "figures"),
+    *("header", "filters", "timeline", "flame", "search", "functions", "own", "lines", "calls"),
+    *("processes", "gil", "main"),
 )
 _EMBEDDED_HEIGHT = 720
 
@@ -30,9 +32,9 @@ _STYLE = (_FOLDER / "page.css").read_text("utf-8")
 _SCRIPT = "\n".join((_FOLDER / "scripts" / f"{it}.js").read_text("utf-8") for it in _SCRIPTS)
 
 
-def encode(data: ProfileData, *, source: bool = True) -> bytes:
+def encode(data: ProfileData, *, style: Style = DEFAULT, source: bool = True) -> bytes:
     """With `source`, the page holds the lines of source code around those that were sampled."""
-    return _page(payload.of_profile(data, source)).encode()
+    return _page(payload.of_profile(data, style, source)).encode()
 
 
 def encode_comparison(comparison: Comparison, *, source: bool = True) -> bytes:
@@ -41,7 +43,7 @@ def encode_comparison(comparison: Comparison, *, source: bool = True) -> bytes:
 
 def embed(data: ProfileData) -> str:
     """For a notebook: the page in a frame, where it cannot touch the notebook or other cells."""
-    page = escape(_page(payload.of_profile(data, source=True)))
+    page = escape(_page(payload.of_profile(data, DEFAULT, source=True)))
     return (
         f'<iframe title="selfprof" sandbox="allow-scripts" width="100%" height="{_EMBEDDED_HEIGHT}"'
         f' style="border: 0" srcdoc="{page}"></iframe>'

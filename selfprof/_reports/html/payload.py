@@ -1,168 +1,142 @@
-"""What the page is given. scripts/profile.js reads it.
+"""What the page is given. scripts/profile.js reads it. Texts are JSON, and printable."""
 
-Texts are JSON, and printable. Whatever grows with the number of samples is a column of numbers,
-little-endian, deflated and in base64, which a browser turns into a typed array without parsing.
-"""
-
-import zlib
 from array import array
-from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from selfprof._formats.tracks import is_timed
-from selfprof._model.profile import SAMPLES, IndexedSample, Location, ProfileData, ValueType
+from selfprof._model.profile import (
+    CPU,
+    SAMPLES,
+    WALL,
+    Frame,
+    IndexedSample,
+    ProfileData,
+    ValueType,
+)
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
+from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.html.tables import Tables, packed
+from selfprof._reports.lines import likely_application
 from selfprof._reports.origins import Origins
-from selfprof._reports.source import excerpts
-from selfprof._reports.style import DEFAULT
-from selfprof._reports.summary import comparison_notices, summarize
-from selfprof._reports.view import Functions, shown_samples, shown_type
+from selfprof._reports.style import Style
+from selfprof._reports.summary import (
+    Summary,
+    comparison_notices,
+    cpu_kinds,
+    summarize,
+    wall_states,
+)
+from selfprof._reports.view import shown_samples, shown_type
 from selfprof._reports.words import NANOSECONDS, printable
 from selfprof._support.memo import Memo, numbering
-from selfprof._support.pacing import breathe
-from selfprof._support.text import Labels
-
-_FRAME_BYTES = 4
-_MAX_LINE = (1 << 32) - 1
+from selfprof._support.pacing import paced
 
 
-def of_profile(data: ProfileData, source: bool) -> dict[str, Any]:
-    summary, tables = summarize(data), _Tables(Origins(DEFAULT, data))
-    tables.add(data.locations, data.samples)
+def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
+    summary, origins = summarize(data), Origins(style, data)
+    tables = Tables(origins)
+    tables.add(fold(data, origins), data)
     measures = [
         _measure(value_type, _column(data.samples, column))
         for column, value_type in enumerate(data.value_types)
         if value_type != SAMPLES or value_type == shown_type(data)
     ]
+    splits = _cpu_split("CPU", data, summary)
+    if summary.wall_split:
+        splits.append(_split("Wall", data, WALL, wall_states(data)))
     return {
         "title": summary.title,
         "facts": summary.facts,
-        "splits": {"CPU": summary.cpu_split, "Wall": summary.wall_split},
-        "notices": summary.notices,
+        "splits": splits,
+        "notices": summary.notices + list(map(printable, origins.notices)),
         "measures": measures,
         "timeline": _timeline(data),
-        **tables.packed(data if source else None),
+        "detail": detail_of(style, data),
+        "application": printable(likely_application(data) or ""),
+        **tables.packed(data.start_ns if source else None),
     }
 
 
 def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
     """The samples of both sides in one table: each has a value on its own side only."""
-    old, new, tables = (
-        comparison.old,
-        comparison.new,
-        _Tables(Origins(DEFAULT, comparison.old.data, comparison.new.data)),
-    )
-    old_samples, new_samples = shown_samples(old.data), shown_samples(new.data)
-    tables.add(new.data.locations, new_samples)  # first, so that functions have their new lines
-    tables.add(old.data.locations, old_samples)
-    values = _column(new_samples, -1) + array("d", [0]) * len(old_samples)
-    baseline = array("d", [0]) * len(new_samples) + _column(old_samples, -1, old.scale)
-    before, after = summarize(old.data), summarize(new.data)
+    sides = comparison.old, comparison.new
+    old, new = (it.data._replace(samples=shown_samples(it.data)) for it in sides)
+    origins = Origins(comparison.style, old, new)
+    tables, aligned = Tables(origins), _alignment(new)
+    tables.add(fold(new, origins), new)  # first, so that functions have their new lines
+    tables.add(fold(old, origins), old, aligned)
+    values = _column(new.samples, -1) + array("d", [0]) * len(old.samples)
+    baseline = array("d", [0]) * len(new.samples) + _column(old.samples, -1, comparison.old.scale)
+    before, after = (summarize(it.data) for it in sides)
+    names = [printable(it.name) for it in sides]
     return {
-        "title": after.title,
-        "facts": [f"old: {', '.join(before.facts)}", f"new: {', '.join(after.facts)}"],
-        "splits": {"Old CPU": before.cpu_split, "New CPU": after.cpu_split},
+        "title": " → ".join(names) if all(names) else after.title,
+        "facts": [
+            f"{word}: {', '.join([it.title, *it.facts])}"
+            for word, it in (("old", before), ("new", after))
+        ],
+        "splits": [
+            *_cpu_split("Old CPU", old, before, first=len(new.samples)),
+            *_cpu_split("New CPU", new, after),
+        ],
         "notices": comparison_notices(comparison),
         "measures": [_measure(comparison.value_type, values)],
         "comparison": {
-            "baseline": _packed(baseline),
-            "oldQuantum": old.quantum,
-            "newQuantum": new.quantum,
+            "baseline": packed(baseline),
+            "oldQuantum": comparison.old.quantum,
+            "newQuantum": comparison.new.quantum,
             "sigmas": NOISE_SIGMAS,
         },
-        **tables.packed(new.data if source else None),
+        "detail": detail_of(comparison.style, old, new),
+        **tables.packed(new.start_ns if source else None),
     }
 
 
-class _Tables:
-    """Samples refer to stacks and label sets, stacks to frames, frames to functions and files."""
+def _alignment(new: ProfileData) -> Callable[[Frame], tuple[str, int]]:
+    """Tells where an old frame's line is now: as far from its function's start as it was."""
+    starts: dict[str, set[tuple[str, int]]] = {}
+    for location in paced(new.locations):
+        for frame in location.frames:
+            starts.setdefault(frame.name, set()).add((frame.filename, frame.first_line))
 
-    def __init__(self, origins: Origins) -> None:
-        self._functions = Functions(origins)
-        self._files: Memo[str, int] = numbering()
-        self._frames: Memo[tuple[int, int, int], int] = numbering()  # function, file and line
-        self._stacks: Memo[bytes, int] = numbering()  # of frames, root first
-        self._label_sets: Memo[Labels, int] = numbering()
-        self._sample_stacks = array("I")
-        self._sample_labels = array("I")
+    def place(frame: Frame) -> tuple[str, int]:
+        now = starts.get(frame.name, set())
+        if not frame.line or (frame.filename, frame.first_line) in now:
+            return frame.filename, frame.line
+        if len(now) != 1:  # no file has this name, so it gets no source, which would be the new
+            return f"{frame.filename} (old)", frame.line
+        ((filename, first_line),) = now
+        return filename, frame.line + first_line - frame.first_line
 
-    def add(self, locations: list[Location], samples: list[IndexedSample]) -> None:
-        """Only locations in use are taken: what a filter dropped must not be in the file."""
-        frames_of = Memo[int, bytes](lambda index: self._frame_numbers(locations[index]))
-        for sample in samples:
-            breathe()
-            stack = b"".join(map(frames_of.__getitem__, reversed(sample.stack)))
-            self._sample_stacks.append(self._stacks[stack])
-            self._sample_labels.append(self._label_sets[sample.labels])
-
-    def _frame_numbers(self, location: Location) -> bytes:
-        numbers = array("I")
-        for frame in reversed(location.frames):
-            line = frame.line if 0 <= frame.line <= _MAX_LINE else 0
-            key = (self._functions.index(frame), self._files[frame.filename], line)
-            numbers.append(self._frames[key])
-        return numbers.tobytes()
-
-    def packed(self, with_source_of: ProfileData | None) -> dict[str, Any]:
-        functions = []
-        for it in self._functions.all:
-            breathe()
-            path = printable(it.filename or it.library)
-            functions.append((printable(it.name), it.origin, printable(it.place), path))
-        frames = array("I")
-        for frame in self._frames:
-            breathe()
-            frames.extend(frame)
-        label_sets = []
-        for labels in self._label_sets:
-            breathe()
-            label_sets.append([(printable(key), printable(str(value))) for key, value in labels])
-        return {
-            "functions": functions,
-            "files": list(map(printable, self._files)),
-            "sources": self._sources(with_source_of) if with_source_of else {},
-            "labelSets": label_sets,
-            "frames": _packed(frames),
-            "sampleLabels": _packed(self._sample_labels),
-            **self._packed_stacks(),
-        }
-
-    def _packed_stacks(self) -> dict[str, Any]:
-        """In sorted order, each without the callers that it shares with the one before."""
-        lengths, shared, rests = array("I"), array("I"), array("I")
-        renumbered, previous = [0] * len(self._stacks), b""
-        for number, stack in enumerate(sorted(self._stacks)):
-            breathe()
-            renumbered[self._stacks[stack]] = number
-            lengths.append(len(stack) // _FRAME_BYTES)
-            shared.append(_common_bytes(previous, stack) // _FRAME_BYTES)
-            rests.frombytes(stack[shared[-1] * _FRAME_BYTES :])
-            previous = stack
-        is_narrow = len(self._frames) <= 1 << 16
-        return {
-            "sampleStacks": _packed(array("I", map(renumbered.__getitem__, self._sample_stacks))),
-            "stackLengths": _packed(lengths),
-            "stackShared": _packed(shared),
-            "stackRests": _packed(array("H", rests.tobytes())[::2] if is_narrow else rests),
-            "restsAreNarrow": is_narrow,
-        }
-
-    def _sources(self, data: ProfileData) -> dict[int, Any]:
-        names = list(self._files)
-        wanted: dict[str, set[int]] = {}
-        for _, file, line in self._frames:
-            breathe()
-            if line:
-                wanted.setdefault(names[file], set()).add(line)
-        found = excerpts(wanted, data.start_ns)
-        return {self._files[name]: excerpt._asdict() for name, excerpt in found.items()}
+    return place
 
 
-def _common_bytes(first: bytes, second: bytes) -> int:
-    size = min(len(first), len(second))
-    differing_bits = (int.from_bytes(first[:size]) ^ int.from_bytes(second[:size])).bit_length()
-    return size - (differing_bits + 7) // 8
+def _cpu_split(
+    heading: str, data: ProfileData, summary: Summary, first: int = 0
+) -> list[dict[str, Any]]:
+    """System time is known only for the whole profile, whose split is therefore given too."""
+    if not summary.cpu_split:
+        return []
+    kind_of = cpu_kinds(data)
+    split = _split(heading, data, CPU, lambda sample: kind_of(sample.stack))
+    return [{**split, "first": first, "whole": summary.cpu_split}]
+
+
+def _split(
+    heading: str, data: ProfileData, value_type: ValueType, part_of: Callable[[IndexedSample], str]
+) -> dict[str, Any]:
+    """It covers the samples from `first` on."""
+    names: Memo[str, int] = numbering()
+    parts = array("I", (names[part_of(it)] for it in paced(data.samples)))
+    values = _column(data.samples, data.value_types.index(value_type))
+    return {
+        "heading": heading,
+        "first": 0,
+        "names": list(names),
+        "parts": packed(parts),
+        "values": packed(values),
+    }
 
 
 def _measure(value_type: ValueType, values: "array[float]") -> dict[str, Any]:
@@ -171,16 +145,12 @@ def _measure(value_type: ValueType, values: "array[float]") -> dict[str, Any]:
         "name": printable(name),
         "unit": printable(unit),
         "nanoseconds": NANOSECONDS.get(unit, 0),
-        "values": _packed(values),
+        "values": packed(values),
     }
 
 
 def _column(samples: Sequence[IndexedSample], column: int, scale: float = 1) -> "array[float]":
-    values = array("d")
-    for sample in samples:
-        breathe()
-        values.append(sample.values[column] * scale)
-    return values
+    return array("d", (sample.values[column] * scale for sample in paced(samples)))
 
 
 def _timeline(data: ProfileData) -> dict[str, Any] | None:
@@ -188,12 +158,5 @@ def _timeline(data: ProfileData) -> dict[str, Any] | None:
     if not is_timed(data):
         return None
     start_ns = min(data.start_ns or 1 << 63, min(sample.time_ns for sample in data.samples))
-    times = array("d")
-    for sample in data.samples:
-        breathe()
-        times.append((sample.time_ns - start_ns) / 1e9)
-    return {"seconds": max(max(times), 0.001), "times": _packed(times)}
-
-
-def _packed(numbers: "array[Any]") -> str:
-    return b64encode(zlib.compress(numbers, 1)).decode()
+    times = array("d", ((sample.time_ns - start_ns) / 1e9 for sample in paced(data.samples)))
+    return {"seconds": max(max(times), 0.001), "times": packed(times)}

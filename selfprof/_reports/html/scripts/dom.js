@@ -41,7 +41,8 @@ function fillTable(table, headings, rows) {
   const body = element("tbody", "");
   for (const row of rows) body.append(row);
   table.replaceChildren(head, body);
-  if (rows[0]?.hasAttribute("tabindex")) rows[0].tabIndex = 0;
+  const first = rows.find((it) => it.hasAttribute("tabindex"));
+  if (first) first.tabIndex = 0;
 }
 
 // Tab stops at the first row of a table, and the arrow keys reach the others.
@@ -50,8 +51,9 @@ function choosableRow(cells, choose) {
   row.tabIndex = -1;
   row.onclick = choose;
   row.onkeydown = (event) => {
-    if (event.key === "ArrowDown") row.nextElementSibling?.focus();
-    else if (event.key === "ArrowUp") row.previousElementSibling?.focus();
+    const rows = [...row.parentNode.querySelectorAll("[tabindex]")];
+    if (event.key === "ArrowDown") rows[rows.indexOf(row) + 1]?.focus();
+    else if (event.key === "ArrowUp") rows[rows.indexOf(row) - 1]?.focus();
     else if (event.key === "Enter" || event.key === " ") choose();
     else return;
     event.preventDefault();
@@ -78,4 +80,19 @@ function freshContext(canvas) {
   const context = canvas.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
   return context;
+}
+
+function showTooltip({ clientX, clientY }, ...children) {
+  const tooltip = byId("tooltip");
+  tooltip.hidden = false;
+  tooltip.replaceChildren(...children);
+  const { offsetWidth, offsetHeight } = tooltip;
+  const below = clientY + 18;
+  const top = below + offsetHeight < innerHeight ? below : clientY - offsetHeight - 8;
+  tooltip.style.left = `${Math.max(Math.min(clientX + 12, innerWidth - offsetWidth - 20), 0)}px`;
+  tooltip.style.top = `${top}px`;
+}
+
+function hideTooltip() {
+  byId("tooltip").hidden = true;
 }

@@ -1,122 +1,99 @@
-// The choice of measure, labels and time range.
+// The menus of measure, frames and labels, and what they leave.
 
-const FIRST_KEYS = ["endpoint", "thread", "state"];
-const MAX_LABEL_KEYS = 40;
 const MAX_LABEL_VALUES = 2000;
 
+const labelText = (key, value) => (value === NO_LABEL ? `[no ${key}]` : value);
+
+// An undefined value lets all pass.
+function withLabel(view, key, value) {
+  const labels = new Map(view.labels);
+  if (value === undefined) labels.delete(key);
+  else labels.set(key, value);
+  return { labels };
+}
+
 class Filters {
-  constructor(profile, onChange) {
+  constructor(profile, change) {
     this.profile = profile;
-    this.onChange = onChange;
-    this.measure = profile.measures.at(-1);
-    this.labels = new Map();
-    this.parked = false;
-    this.since = 0;
-    this.until = Infinity;
     this.menus = new Map();
-    if (profile.measures.length > 1) this.#addMeasureMenu();
-    for (const key of this.#tellingKeys()) this.#addLabelMenu(key);
-    byId("parked").onchange = (event) => {
-      this.parked = event.target.checked;
-      onChange();
-    };
-    byId("clear").onclick = () => {
-      this.labels.clear();
-      this.setRange(0, Infinity);
-    };
+    if (profile.measures.length > 1) {
+      this.measureMenu = this.#addMenu("measure", (menu) => change({ measure: menu.value }));
+      this.measureMenu.append(...profile.measures.map((it) => new Option(it.name, it.name)));
+    }
+    if (profile.hasPython && (profile.levels.all || profile.functions.some((it) => it.library))) {
+      this.detailMenu = this.#addMenu("frames", (menu) => change({ detail: menu.value }));
+      this.detailMenu.append(...Object.entries(DETAILS).map(([it, text]) => new Option(text, it)));
+    }
+    for (const key of profile.labelKeys) {
+      const choose = (menu) =>
+        change(withLabel(this.view, key, menu.selectedOptions[0].labelValue));
+      this.menus.set(key, this.#addMenu(key, choose));
+    }
+    byId("parked").onchange = (event) => change({ parked: event.target.checked });
+    byId("clear").onclick = () => change({ labels: new Map(), since: 0, until: Infinity });
   }
 
-  setRange(since, until) {
-    Object.assign(this, { since, until });
-    this.onChange();
-  }
-
-  // An undefined value lets all pass.
-  setLabel(key, value) {
-    if (value === undefined) this.labels.delete(key);
-    else this.labels.set(key, value);
-    this.onChange();
-  }
-
-  // Those whose value is not the same in all samples.
-  #tellingKeys() {
-    const { labelSets } = this.profile;
-    const keys = new Set(labelSets.flatMap((labels) => [...labels.keys()]));
-    keys.delete("parked");
-    const varies = (key) => labelSets.some((labels) => labels.get(key) !== labelSets[0].get(key));
-    const ordered = new Set([...FIRST_KEYS, ...[...keys].sort()]);
-    return [...ordered].slice(0, MAX_LABEL_KEYS).filter(varies);
-  }
-
-  #addMenu(name) {
+  #addMenu(name, onChange) {
     const menu = element("select", "");
     menu.setAttribute("aria-label", name);
+    menu.onchange = () => onChange(menu);
     byId("filters").append(element("label", "", name, menu));
     return menu;
   }
 
-  #addMeasureMenu() {
-    const { measures } = this.profile;
-    const menu = this.#addMenu("measure");
-    menu.append(...measures.map((it) => new Option(it.name)));
-    menu.selectedIndex = measures.length - 1;
-    menu.onchange = () => {
-      this.measure = measures[menu.selectedIndex];
-      this.onChange();
-    };
-  }
-
-  #addLabelMenu(key) {
-    const menu = this.#addMenu(key);
-    menu.onchange = () => this.setLabel(key, menu.selectedOptions[0].labelValue);
-    this.menus.set(key, menu);
-  }
-
   show(selection) {
-    const { labelSets, sampleLabels, comparison } = this.profile;
-    const weights = new Float64Array(labelSets.length);
-    sampleLabels.forEach((labels, sample) => {
-      const baseline = comparison ? comparison.baseline[sample] : 0;
-      weights[labels] += Math.abs(this.measure.values[sample]) + Math.abs(baseline);
-    });
-    for (const [key, menu] of this.menus) this.#fillMenu(key, menu, weights, selection);
-    this.#showParked(weights);
-    const isFiltered = this.labels.size > 0 || this.since > 0 || this.until < Infinity;
+    const { view, measure, all, unfiltered, isFiltered } = selection;
+    const { comparison } = this.profile;
+    this.view = view;
+    if (this.measureMenu) this.measureMenu.value = view.measure;
+    if (this.detailMenu) this.detailMenu.value = view.detail;
+    for (const [key, menu] of this.menus) this.#fillMenu(key, menu, selection);
+    this.#showParked(selection);
     byId("clear").hidden = !isFiltered;
-    const { all, unfiltered } = selection;
-    const shown = comparison ? selection.describe(all) : amount(all.weight, this.measure);
-    const whole = ` of ${amount(unfiltered, this.measure)} (${percent(all.weight, unfiltered)})`;
+    // A menu has room for only the start of a long value.
+    const wanted = [...view.labels].map(([key, it]) => `${key}: ${labelText(key, it)}`);
+    byId("wanted").replaceChildren(...wanted.map((it) => element("li", "", it)));
+    const shown = comparison ? selection.describe(all) : amount(all.weight, measure);
+    const whole = ` of ${amount(unfiltered, measure)} (${percent(all.weight, unfiltered)})`;
     const suffix = isFiltered && !comparison ? whole : "";
-    byId("shown").textContent = `Showing ${this.measure.name}: ${shown}${suffix}`;
+    byId("shown").textContent = `Showing ${measure.name}: ${shown}${suffix}`;
   }
 
-  // Shares are of the whole profile, so that the entries keep their order while filters change.
-  #fillMenu(key, menu, weights, selection) {
-    const chosen = this.labels.get(key);
-    const sums = new Map();
+  // Shares are of what the other filters leave. The order is that of the whole profile, so that
+  // the entries stay where they are.
+  #fillMenu(key, menu, selection) {
+    const chosen = this.view.labels.get(key);
+    const [sums, wholes] = [new Map(), new Map()];
+    let left = 0;
     this.profile.labelSets.forEach((labels, index) => {
-      if (!weights[index] || !selection.visibleLabels[index]) return;
+      if (!selection.wholeByLabels[index] || !selection.visibleLabels[index]) return;
       const value = labels.get(key) ?? NO_LABEL;
-      sums.set(value, (sums.get(value) ?? 0) + weights[index]);
+      const weight = selection.passes(labels, [key]) ? selection.rangeByLabels[index] : 0;
+      addUp(wholes, value, selection.wholeByLabels[index]);
+      addUp(sums, value, weight);
+      left += weight;
     });
-    const entries = new Map([...sums].sort((a, b) => b[1] - a[1]).slice(0, MAX_LABEL_VALUES));
-    if (chosen !== undefined) entries.set(chosen, sums.get(chosen) ?? 0);
+    const values = new Set(largest(wholes, MAX_LABEL_VALUES).map(([value]) => value));
+    if (chosen !== undefined) values.add(chosen);
     menu.replaceChildren(new Option("all"));
-    for (const [value, sum] of entries) {
-      const name = value === NO_LABEL ? `[no ${key}]` : value;
-      const text = `${name} (${percent(sum, selection.unfiltered)})`;
+    for (const value of values) {
+      const name = labelText(key, value);
+      const text = `${name} (${percent(sums.get(value) ?? 0, left)})`;
       const option = new Option(text, name, false, value === chosen);
       menu.append(Object.assign(option, { labelValue: value }));
     }
     menu.classList.toggle("active", chosen !== undefined);
   }
 
-  #showParked(weights) {
+  #showParked(selection) {
     const { labelSets } = this.profile;
-    const parked = weights.reduce((sum, it, index) => sum + it * isParked(labelSets[index]), 0);
-    byId("parked-line").hidden = this.measure.name !== "wall" || !parked;
+    const { view, measure, rangeByLabels } = selection;
+    const counts = (labels) => isParked(labels) && selection.passes(labels);
+    const parked = labelSets.reduce((sum, it, index) => sum + counts(it) * rangeByLabels[index], 0);
+    byId("parked").checked = view.parked;
+    byId("parked-line").hidden = measure.name !== "wall" || !labelSets.some(isParked);
     byId("parked-note").textContent =
-      `Show parked threads, which wait for work: ${amount(parked, this.measure)} ` +
-      (this.parked ? "is included" : "is left out");
+      `Show parked threads, which wait for work: ${amount(parked, measure)} ` +
+      (view.parked ? "is included" : "is left out");
   }
 }

@@ -2,13 +2,14 @@
 
 const ROW = 18;
 const MIN_BOX = 0.5;
+const MIN_NAMED_BOX = 30;
 const MIN_ROWS = 8;
 const MAX_SCREEN_SHARE = 0.56;
 
 class Flame {
-  constructor(profile, onChoose) {
+  constructor(profile, change) {
     this.profile = profile;
-    this.onChoose = onChoose;
+    this.change = change;
     this.view = byId("flame");
     this.canvas = byId("flame-canvas");
     this.matches = null;
@@ -16,29 +17,25 @@ class Flame {
     this.view.onscroll = () => this.draw();
     this.view.onkeydown = (event) => this.#press(event);
     this.canvas.onpointermove = (event) => this.#hover(event);
-    this.canvas.onpointerleave = () => (byId("tooltip").hidden = true);
+    this.canvas.onpointerleave = hideTooltip;
     this.canvas.onclick = (event) => {
       const node = this.#nodeAt(event);
-      if (node) this.zoom(node);
+      if (node) this.#zoomTo(node);
     };
-    byId("reset").onclick = () => this.reset();
+    byId("reset").onclick = () => change({ zoom: "" });
     new ResizeObserver(() => this.tree && this.#layOut()).observe(this.view);
   }
 
-  // The zoom outlasts a change of filters, but not a change of the tree's shape.
-  show(selection, stacks, inverted) {
-    const sameShape = this.tree?.stacks === stacks && this.tree.inverted === inverted;
+  show(selection, stacks, inverted, path) {
     this.selection = selection;
     this.tree = new Tree(selection, stacks, inverted);
-    this.top = this.cursor = sameShape ? this.tree.counterpart(this.top) : this.tree.root;
     this.view.style.height ||= `${this.#rowsNeeded() * ROW + 2}px`;
-    this.#layOut();
-    this.#skipTrunk();
+    this.zoom(path);
   }
 
   // Thin towers, such as those of imports, do not earn the graph more of the screen.
   #rowsNeeded() {
-    const rows = this.tree.rows(this.top, this.top.weight / 100).length + 2;
+    const rows = this.tree.rows(this.tree.root, this.tree.root.weight / 100).length + 2;
     return Math.max(Math.min(rows, Math.floor((innerHeight * MAX_SCREEN_SHARE) / ROW)), MIN_ROWS);
   }
 
@@ -47,19 +44,57 @@ class Flame {
     this.draw();
   }
 
-  get isZoomed() {
-    return this.top !== this.tree.root;
-  }
-
-  zoom(node) {
-    this.top = node;
+  // A path outlasts a change of filters. It leads as far as its boxes are still there.
+  zoom(path) {
+    this.top = this.tree.root;
+    for (const step of path ? path.split(".") : []) {
+      const child = this.tree.children(this.top).find((it) => this.#digest(it) === step);
+      if (!child) break;
+      this.top = child;
+    }
+    this.cursor = this.top;
     this.#layOut();
-    this.#moveTo(node);
+    if (this.top.parent) this.#scrollTo(this.top);
+    else this.#skipTrunk();
   }
 
-  reset() {
-    this.zoom(this.tree.root);
-    this.#skipTrunk();
+  pathTo(node) {
+    return ancestry(node)
+      .slice(1)
+      .map((it) => this.#digest(it))
+      .join(".");
+  }
+
+  #digest(node) {
+    return digest(this.#function(node).name);
+  }
+
+  // The least zoom at which a box is wide enough to be seen.
+  zoomFor(node) {
+    const isSeen = (top) => (node.weight / top.weight) * this.view.clientWidth >= MIN_NAMED_BOX;
+    return this.pathTo(ancestry(node).find(isSeen) ?? node);
+  }
+
+  // The marked boxes of the whole graph, widest first, without those inside another.
+  boxesOf(matches) {
+    const { root } = this.tree;
+    const boxes = this.tree.rows(root, (MIN_BOX * root.weight) / this.view.clientWidth).flat();
+    const covered = new Set();
+    for (const it of boxes) {
+      if (covered.has(it.parent) || matches[it.parent?.called]) covered.add(it);
+    }
+    const found = boxes.filter((it) => matches[it.called] && !covered.has(it));
+    return found.sort((a, b) => b.weight - a.weight);
+  }
+
+  #zoomTo(node) {
+    this.change({ zoom: this.pathTo(node), ...this.#choice(node) });
+    this.point(node);
+  }
+
+  #choice(node) {
+    const isReal = node.parent && this.selection.total.weight[node.called];
+    return isReal ? { chosen: this.#function(node).name } : {};
   }
 
   #layOut() {
@@ -67,7 +102,7 @@ class Flame {
     this.rows = this.tree.rows(this.top, MIN_BOX / this.scale);
     this.canvas.style.height = `${this.view.clientHeight}px`;
     byId("flame-extent").style.height = `${this.rows.length * ROW}px`;
-    byId("reset").disabled = !this.isZoomed;
+    byId("reset").disabled = !this.top.parent;
     this.draw();
   }
 
@@ -77,6 +112,7 @@ class Flame {
     const depth = fork < 0 ? this.rows.length : fork;
     const isFarDown = depth * ROW > this.view.clientHeight / 2;
     this.view.scrollTop = isFarDown && !this.tree.inverted ? (depth - 3) * ROW : 0;
+    if (this.view.scrollTop) [this.cursor] = this.rows[depth - 1];
     this.draw();
   }
 
@@ -156,21 +192,11 @@ class Flame {
 
   #hover(event) {
     const node = this.#nodeAt(event);
-    const tooltip = byId("tooltip");
-    tooltip.hidden = !node;
     this.canvas.style.cursor = node ? "pointer" : "";
-    if (!node) return;
+    if (!node) return hideTooltip();
     const { name, path } = this.#function(node);
-    tooltip.replaceChildren(
-      element("b", "", name),
-      element("p", "", this.selection.describe(node)),
-      element("p", "muted", path),
-    );
-    const { offsetWidth, offsetHeight } = tooltip;
-    const below = event.clientY + 18;
-    const top = below + offsetHeight < innerHeight ? below : event.clientY - offsetHeight - 8;
-    tooltip.style.left = `${Math.min(event.clientX + 12, innerWidth - offsetWidth - 20)}px`;
-    tooltip.style.top = `${top}px`;
+    const figures = element("p", "", this.selection.describe(node));
+    showTooltip(event, element("b", "", name), figures, element("p", "muted", path));
   }
 
   #press(event) {
@@ -182,8 +208,8 @@ class Flame {
         this.#moveTo(this.rows[cursor.depth + 1]?.find((it) => it.parent === cursor)),
       ArrowLeft: () => this.#moveTo(row[row.indexOf(cursor) - 1]),
       ArrowRight: () => this.#moveTo(row[row.indexOf(cursor) + 1]),
-      Enter: () => this.zoom(cursor),
-      Backspace: () => this.zoom(top.parent ?? top),
+      Enter: () => this.#zoomTo(cursor),
+      Backspace: () => this.#zoomTo(top.parent ?? top),
     };
     if (!Object.hasOwn(moves, event.key) || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
@@ -192,10 +218,23 @@ class Flame {
 
   #moveTo(node) {
     if (!node) return;
+    this.point(node);
+    this.change(this.#choice(node), false);
+  }
+
+  // Puts the cursor on a box, and that in view.
+  point(node) {
+    if (!node) return;
     this.cursor = node;
     const lowest = (node.depth + 2) * ROW - this.view.clientHeight;
     this.view.scrollTop = Math.min(Math.max(this.view.scrollTop, lowest), (node.depth - 1) * ROW);
     this.draw();
-    if (node.called !== ROOT) this.onChoose(node.called);
+  }
+
+  // With a few of its callers above it, and all the room below for what it calls.
+  #scrollTo(node) {
+    this.view.scrollTop =
+      node.depth * ROW > this.view.clientHeight / 2 ? (node.depth - 3) * ROW : 0;
+    this.draw();
   }
 }

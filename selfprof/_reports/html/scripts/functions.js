@@ -3,11 +3,10 @@
 const PAGE_ROWS = 100;
 
 class FunctionTable {
-  constructor(profile, onChoose) {
+  constructor(profile, change, onChoose) {
     this.profile = profile;
     this.onChoose = onChoose;
-    this.sortedBy = "Self";
-    this.reversed = false;
+    this.change = change;
     this.rows = new Map();
     byId("more").onclick = () => {
       this.limit += 10 * PAGE_ROWS;
@@ -16,8 +15,8 @@ class FunctionTable {
   }
 
   // Only the functions that have a mark in `matches`, if that is given.
-  show(selection, matches) {
-    this.selection = selection;
+  show(selection, { sort, reversed }, matches) {
+    Object.assign(this, { selection, sortedBy: sort, reversed });
     this.limit = PAGE_ROWS;
     this.order = [...this.profile.functions.keys()].filter(
       (index) => selection.total.weight[index] && (!matches || matches[index]),
@@ -34,11 +33,10 @@ class FunctionTable {
   #sort() {
     const { functions } = this.profile;
     const { own, total } = this.selection;
-    // Without a comparison the baseline is 0, so this is the value itself.
-    const size = (sums, index) => Math.abs(sums.value[index] - sums.baseline[index]);
+    const by = (sums, a, b) => this.selection.order(sums.at(a), sums.at(b));
     const orders = {
-      Self: (a, b) => size(own, b) - size(own, a) || size(total, b) - size(total, a),
-      Total: (a, b) => size(total, b) - size(total, a) || size(own, b) - size(own, a),
+      Self: (a, b) => by(own, a, b) || by(total, a, b),
+      Total: (a, b) => by(total, a, b) || by(own, a, b),
       Function: (a, b) => (functions[a].name < functions[b].name ? -1 : 1),
     };
     this.order.sort(orders[this.sortedBy]);
@@ -62,9 +60,7 @@ class FunctionTable {
     const button = element("button", "", words);
     button.id = `sort-${name.toLowerCase()}`;
     button.onclick = () => {
-      this.reversed = this.sortedBy === name && !this.reversed;
-      this.sortedBy = name;
-      this.#sort();
+      this.change({ sort: name, reversed: this.sortedBy === name && !this.reversed });
       byId(button.id).focus(); // its successor
     };
     const heading = element("th", "", button);
@@ -78,18 +74,7 @@ class FunctionTable {
   #row(index) {
     const { name, place, origin } = this.profile.functions[index];
     const { own, total } = this.selection;
-    const cells = [own, total].flatMap((sums) => this.#figures(sums.at(index)));
+    const cells = [own, total].flatMap((sums) => figureCells(this.selection, sums.at(index)));
     return choosableRow([...cells, nameCell(name, place, origin)], () => this.onChoose(index));
-  }
-
-  #figures(sum) {
-    const { measure, all } = this.selection;
-    const now = element("td", "", amount(sum.value, measure));
-    if (!this.profile.comparison) return [now, shareCell(sum.value, all.weight)];
-    const verdict = this.selection.verdict(sum);
-    const words = (verdict ? "" : "~ ") + relative(sum.baseline, sum.value);
-    const change = element("td", verdict || "muted", words);
-    if (!verdict) change.title = "within sampling noise";
-    return [element("td", "", amount(sum.baseline, measure)), now, change];
   }
 }

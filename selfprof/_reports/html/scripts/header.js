@@ -1,4 +1,4 @@
-// What holds for the whole profile, whatever the filters.
+// The facts and notes of the whole profile, and the split of what the filters leave.
 
 const SPLIT_COLORS = {
   Python: "user",
@@ -7,6 +7,7 @@ const SPLIT_COLORS = {
   running: "user",
   "waiting for a core": "native",
   "waiting for the GIL": "worse",
+  blocked: "marker",
   "in suspended tasks": "library",
 };
 const ORIGIN_NAMES = {
@@ -20,18 +21,39 @@ const VERDICT_NAMES = { worse: "grew", better: "shrank", marker: "within noise" 
 
 function showHeader(profile) {
   document.body.classList.toggle("comparison", Boolean(profile.comparison));
-  byId("facts").textContent = profile.facts.join(" · ");
+  const ofWhole = (words) => Object.assign(element("span", "of-whole", words), { hidden: true });
+  byId("facts").append(ofWhole("The whole profile: "), profile.facts.join(" · "));
   for (const notice of profile.notices)
-    byId("notices").append(element("li", "", `Note: ${notice}`));
-  for (const [heading, split] of Object.entries(profile.splits)) {
-    if (split.length) byId("splits").append(splitRow(heading, split));
-  }
+    byId("notices").append(
+      element("li", "", "Note", ofWhole(" on the whole profile"), `: ${notice}`),
+    );
   const origins = new Set(profile.functions.map((it) => it.origin));
   const legend = profile.comparison
     ? Object.entries(VERDICT_NAMES)
     : Object.entries(ORIGIN_NAMES).filter(([origin]) => origins.has(origin));
   byId("legend").append(...legend.map(([color, words]) => element("li", "", swatch(color), words)));
   byId("fold").hidden = !origins.has("library");
+  byId("own").hidden = !origins.has("user");
+}
+
+function showSplits(selection) {
+  for (const it of document.querySelectorAll(".of-whole")) it.hidden = !selection.isFiltered;
+  const rows = selection.profile.splits.map((it) => splitRow(it.heading, partsOf(it, selection)));
+  byId("splits").replaceChildren(...rows);
+}
+
+function partsOf({ whole, first, names, parts, values }, selection) {
+  if (whole && !selection.isFiltered) return whole;
+  const { labelSets, sampleLabels } = selection.profile;
+  const counts = labelSets.map(
+    (it) => selection.passes(it) && (selection.view.parked || !isParked(it)),
+  );
+  const sums = new Float64Array(names.length);
+  values.forEach((value, at) => {
+    if (counts[sampleLabels[first + at]]) sums[parts[at]] += value * selection.inRange[first + at];
+  });
+  const order = [...new Set([...Object.keys(SPLIT_COLORS), ...names])];
+  return order.map((name) => [name, sums[names.indexOf(name)]]).filter(([, sum]) => sum > 0);
 }
 
 function splitRow(heading, split) {

@@ -6,7 +6,9 @@ const MAX_HOT_LINES = 500;
 function showLines(selection, chosen) {
   const panel = byId("lines");
   if (chosen === undefined) {
-    panel.replaceChildren(element("p", "bar muted", "Choose a function to see its hot lines."));
+    const verdict = selection.profile.comparison ? "No function changed beyond noise. " : "";
+    const words = `${verdict}Choose a function to see its lines, callers and callees.`;
+    panel.replaceChildren(element("p", "bar muted", words));
     return;
   }
   const { profile } = selection;
@@ -19,7 +21,7 @@ function showLines(selection, chosen) {
   panel.replaceChildren(about);
   const files = lineCosts(selection, chosen);
   if (!files.size) {
-    const reason = selection.total.value[chosen] ? "The profile has no line numbers for it." : "";
+    const reason = "The profile has no line numbers for it.";
     about.append(element("p", "muted", path), element("p", "muted", reason));
     return;
   }
@@ -32,35 +34,43 @@ function showLines(selection, chosen) {
         noteRow("This file is newer than the profile: its lines may have moved.", "warning"),
       );
     }
-    rows.push(...lineRows(selection, selection.total.value[chosen], costs, source?.lines ?? {}));
+    rows.push(...lineRows(selection, selection.total.weight[chosen], costs, source?.lines ?? {}));
   }
-  const table = element("table", "");
-  fillTable(table, ["Self", "Total", "%", "Line", ""], rows);
+  const table = element("table", "wraps");
+  const headings = profile.comparison ? figureHeadings(selection) : ["Self", "Total", "%"];
+  fillTable(table, [...headings, "Line", ""], rows);
+  if (profile.comparison) {
+    about.append(
+      element("p", "muted", "Old lines go by their distance from the function's start."),
+    );
+  }
   const scroller = panel.appendChild(element("div", "scroll", table));
   const hottest = rows.reduce((a, b) => ((b.cost ?? 0) > (a.cost ?? 0) ? b : a));
   const overflow = hottest.offsetTop + 3 * hottest.offsetHeight - scroller.clientHeight;
   if (overflow > 0) scroller.scrollTop = overflow + scroller.clientHeight / 3;
 }
 
-// For each file, for each line, its own and total cost. In a comparison, those of the new side.
+// For each file, for each line, its own and total cost.
 function lineCosts(selection, chosen) {
-  const { stacks, frames } = selection.profile;
-  const { starts, calls, callFrames } = stacks;
+  const { frames } = selection.profile;
+  const { starts, calls, callFrames } = selection.level.stacks;
   const byFrame = new Map();
   for (const stack of selection.stacks) {
-    const value = selection.byStack.value[stack];
-    const end = value ? starts[stack + 1] : 0;
+    const end = starts[stack + 1];
     for (let at = starts[stack]; at < end; at++) {
       if (calls[at] !== chosen) continue;
       let cost = byFrame.get(callFrames[at]);
-      if (!cost) byFrame.set(callFrames[at], (cost = { own: 0, total: 0, lastSeenIn: -1 }));
-      if (at === end - 1) cost.own += value;
-      if (cost.lastSeenIn !== stack) cost.total += value;
+      if (!cost)
+        byFrame.set(callFrames[at], (cost = { own: 0, total: emptySum(), lastSeenIn: -1 }));
+      if (at === end - 1) cost.own += selection.byStack.value[stack];
+      if (cost.lastSeenIn !== stack) grow(cost.total, selection.byStack.at(stack));
       cost.lastSeenIn = stack;
     }
   }
   const files = new Map();
-  const hottest = [...byFrame].sort((a, b) => b[1].total - a[1].total).slice(0, MAX_HOT_LINES);
+  const hottest = [...byFrame]
+    .sort((a, b) => b[1].total.weight - a[1].total.weight)
+    .slice(0, MAX_HOT_LINES);
   for (const [frame, cost] of hottest) {
     const [, file, line] = frames.subarray(3 * frame, 3 * frame + 3);
     if (line) files.set(file, (files.get(file) ?? new Map()).set(line, cost));
@@ -79,13 +89,17 @@ function lineRows(selection, whole, costs, texts) {
   while (!costs.has(sorted.at(-1)) && !texts[sorted.at(-1)]) sorted.pop();
   const indents = sorted.map((line) => (texts[line] ?? "").search(/\S/)).filter((it) => it >= 0);
   const indent = Math.min(...indents);
-  const figure = (value) => element("td", "", value ? amount(value, selection.measure) : "");
+  const figures = (cost) => {
+    if (!cost) return [0, 1, 2].map(() => element("td", ""));
+    const own = element("td", "", cost.own ? amount(cost.own, selection.measure) : "");
+    const cells = figureCells(selection, cost.total, whole);
+    return selection.profile.comparison ? cells : [own, ...cells];
+  };
   return sorted.flatMap((line, index) => {
     const cost = costs.get(line);
-    const share = cost ? shareCell(cost.total, whole) : element("td", "");
-    const row = element("tr", cost ? "" : "muted", figure(cost?.own), figure(cost?.total), share);
-    row.append(element("td", "muted", line), codeCell((texts[line] ?? "").slice(indent)));
-    row.cost = cost?.total;
+    const row = element("tr", cost ? "" : "muted", ...figures(cost));
+    row.append(element("td", "number muted", line), codeCell((texts[line] ?? "").slice(indent)));
+    row.cost = cost && Math.abs(cost.total.value - cost.total.baseline);
     const followsGap = index > 0 && line in texts && sorted[index - 1] < line - 1;
     return followsGap ? [noteRow("⋯", "muted"), row] : [row];
   });

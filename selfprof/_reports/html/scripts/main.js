@@ -1,18 +1,36 @@
-// Ties the views together.
+// Ties the views together. Whatever the reader does changes `view`, and the page follows it.
+
+const SELECTING = ["measure", "labels", "parked", "since", "until", "detail"];
+const TOGGLES = ["own", "invert", "fold"];
 
 class Report {
   constructor(profile) {
     this.profile = profile;
+    this.view = {};
+    const change = (this.change = (changes, isStep = true) => {
+      this.#show({ ...this.view, ...changes });
+      writeAddress(profile, this.view, isStep);
+    });
+    const nameOf = (called) => profile.functions[called].name;
+    this.choose = (called) => change({ chosen: nameOf(called) });
     showHeader(profile);
-    this.filters = new Filters(profile, () => this.#select());
-    this.timeline = profile.timeline && new Timeline(profile, this.filters);
-    this.flame = new Flame(profile, (chosen) => this.#choose(chosen));
-    this.table = new FunctionTable(profile, (chosen) => this.#choose(chosen));
-    byId("search").oninput = () => this.#search();
-    byId("invert").onclick = byId("fold").onclick = ({ target }) => {
-      target.setAttribute("aria-pressed", !isPressed(target.id));
-      this.#showFlame();
-    };
+    this.filters = new Filters(profile, change);
+    this.timeline = profile.timeline && new Timeline(profile, change);
+    this.flame = new Flame(profile, change);
+    this.table = new FunctionTable(profile, change, this.choose);
+    this.ownLines = new OwnLines(profile, (called) => {
+      const box = this.flame.tree.heaviest(called);
+      change({ chosen: nameOf(called), zoom: box ? this.flame.pathTo(box) : this.view.zoom });
+    });
+    this.search = new Search(profile, this.flame, change, (called, box) => {
+      change(
+        { chosen: nameOf(called), zoom: box ? this.flame.zoomFor(box) : this.view.zoom },
+        false,
+      );
+      this.flame.point(box);
+    });
+    // A box of one shape of the graph is not in another.
+    for (const id of TOGGLES) byId(id).onclick = () => change({ [id]: !this.view[id], zoom: "" });
     const prefersDark = matchMedia("(prefers-color-scheme: dark)");
     prefersDark.onchange = () => this.#redraw();
     byId("theme").onclick = () => {
@@ -22,40 +40,66 @@ class Report {
       this.#redraw();
     };
     document.onkeydown = (event) => this.#press(event);
-    this.#select();
+    onpopstate = () => this.#show(readAddress(profile));
+    this.#show(readAddress(profile));
+    if (profile.comparison && !this.view.zoom)
+      this.flame.point(this.flame.tree.heaviest(this.chosen));
+  }
+
+  // Does only the work that the difference between two views calls for.
+  #show(view) {
+    const before = this.view;
+    const changed = (...keys) => keys.some((key) => view[key] !== before[key]);
+    this.view = view;
+    if (changed(...SELECTING)) this.#select();
+    const { selection, search } = this;
+    if (changed(...SELECTING, ...TOGGLES)) {
+      for (const id of TOGGLES) byId(id).setAttribute("aria-pressed", view[id]);
+      this.flame.show(selection, this.#flameStacks(), view.invert, view.zoom);
+    } else if (changed("zoom")) this.flame.zoom(view.zoom);
+    if (changed(...SELECTING, ...TOGGLES, "search")) {
+      search.show(selection, view);
+      this.flame.highlight(search.matches);
+    }
+    if (changed(...SELECTING, "search", "colorBy"))
+      this.timeline?.show(selection, view, search.matches);
+    if (changed(...SELECTING, "search", "sort", "reversed"))
+      this.table.show(selection, view, search.matches);
+    if (changed(...SELECTING, "chosen")) this.#showChosen();
   }
 
   #select() {
-    this.selection = new Selection(this.profile, this.filters);
-    this.filters.show(this.selection);
-    this.timeline?.show(this.selection);
-    showGil(this.selection, this.filters);
-    this.#showFlame();
-    this.#search();
-    const remains = this.selection.total.weight[this.chosen];
-    this.#choose(remains ? this.chosen : (this.selection.hottestOfUser() ?? this.table.order[0]));
+    const { profile, view } = this;
+    const selection = (this.selection = new Selection(profile, view));
+    const folded = { ...view, detail: "folded" };
+    this.ownLines.show(view.detail === "folded" ? selection : new Selection(profile, folded));
+    this.filters.show(selection);
+    showSplits(selection);
+    showProcesses(selection, this.change);
+    showGil(selection, this.change);
   }
 
-  #showFlame() {
-    const stacks = isPressed("fold")
-      ? (this.folded ??= foldedStacks(this.profile))
-      : this.profile.stacks;
-    this.flame.show(this.selection, stacks, isPressed("invert"));
+  #flameStacks() {
+    const { level } = this.selection;
+    const { own, invert, fold } = this.view;
+    // The inverted graph is about the callers of a leaf, so it needs them all.
+    const shapes = [own && !invert && fromOwnCode, fold && withLibrariesFolded].filter(Boolean);
+    const key = shapes.map((it) => it.name).join();
+    return (level.shapes[key] ??= shapes.reduce(
+      (it, shape) => shape(it, this.profile),
+      level.stacks,
+    ));
   }
 
-  #search() {
-    const query = byId("search").value;
-    const matches = query ? findFunctions(this.profile.functions, query) : null;
-    const matched = matches && this.selection.describe(this.selection.matching(matches));
-    byId("matched").textContent = matches ? `Matched ${matched}` : "";
-    this.flame.highlight(matches);
-    this.table.show(this.selection, matches);
-  }
-
-  #choose(chosen) {
-    this.chosen = chosen;
-    this.table.mark(chosen);
-    showLines(this.selection, chosen);
+  // Unless the reader picked one that is still there, it is the function that matters most.
+  #showChosen() {
+    const { selection } = this;
+    const picked = this.profile.functions.findIndex((it) => it.name === this.view.chosen);
+    const isThere = this.view.chosen && selection.total.weight[picked];
+    this.chosen = isThere ? picked : selection.foremost(this.ownLines.lines);
+    this.table.mark(this.chosen);
+    showLines(selection, this.chosen);
+    showCalls(selection, this.chosen, this.choose);
   }
 
   #redraw() {
@@ -63,31 +107,28 @@ class Report {
     this.timeline?.draw();
   }
 
+  // These keys work in a menu too, where they would otherwise pick an entry by its first letter.
   #press(event) {
     if (event.altKey || event.ctrlKey || event.metaKey) return;
-    if (event.target.id === "search" && event.key === "Enter") byId("flame").focus();
-    if (event.target.matches("select, input:not([type=checkbox])")) return;
+    if (event.target.matches("input:not([type=checkbox])")) return;
     if (event.key === "Escape" && byId("keys").matches(":popover-open")) return;
     const actions = {
       "/": () => byId("search").select(),
       "?": () => byId("keys").togglePopover(),
+      n: () => this.search.next(1),
+      N: () => this.search.next(-1),
       g: () => byId("flame").focus(),
+      y: () => byId("own").hidden || byId("own").click(),
       i: () => byId("invert").click(),
       f: () => byId("fold").click(),
       t: () => byId("theme").click(),
-      Escape: () => {
-        if (this.flame.isZoomed) return this.flame.reset();
-        byId("search").value = "";
-        this.#search();
-      },
+      Escape: () => this.change(this.view.zoom ? { zoom: "" } : { search: "" }),
     };
     if (!Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     actions[event.key]();
   }
 }
-
-const isPressed = (id) => byId(id).getAttribute("aria-pressed") === "true";
 
 try {
   new Report(await loadProfile());

@@ -1,4 +1,7 @@
-// The payload, unpacked. payload.py describes it.
+// The payload, unpacked. payload.py and tables.py describe it.
+
+const FIRST_KEYS = ["endpoint", "thread", "state"];
+const MAX_LABEL_KEYS = 40;
 
 function fromBase64(text) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(text); // many times faster
@@ -20,57 +23,65 @@ async function loadProfile() {
   const replace = async (owner, key, ArrayType) => {
     if (owner) owner[key] = await unpack(owner[key], ArrayType);
   };
-  const integers = ["frames", "stackLengths", "stackShared", "sampleStacks", "sampleLabels"];
+  const levels = Object.values(profile.levels);
+  const Rests = profile.restsAreNarrow ? Uint16Array : Uint32Array;
   await Promise.all([
-    ...integers.map((key) => replace(profile, key, Uint32Array)),
-    replace(profile, "stackRests", profile.restsAreNarrow ? Uint16Array : Uint32Array),
-    ...profile.measures.map((measure) => replace(measure, "values", Float64Array)),
+    ...["frames", "sampleLabels"].map((key) => replace(profile, key, Uint32Array)),
+    ...["sampleStacks", "lengths", "shared"].flatMap((key) =>
+      levels.map((level) => replace(level, key, Uint32Array)),
+    ),
+    ...levels.map((level) => replace(level, "rests", Rests)),
+    ...[...profile.measures, ...profile.splits].map((it) => replace(it, "values", Float64Array)),
+    ...profile.splits.map((it) => replace(it, "parts", Uint32Array)),
     replace(profile.timeline, "times", Float64Array),
     replace(profile.comparison, "baseline", Float64Array),
   ]);
-  profile.functions = profile.functions.map(([name, origin, place, path]) => {
-    return { name, origin, place, path };
-  });
+  profile.functions = profile.functions.map(
+    ([name, origin, place, filename, library, isTelling, isNative]) => {
+      return {
+        name,
+        origin,
+        place,
+        filename,
+        library,
+        path: filename || library,
+        isTelling,
+        isNative,
+      };
+    },
+  );
+  profile.hasPython = profile.functions.some((it) => ["user", "library"].includes(it.origin));
   profile.labelSets = profile.labelSets.map((pairs) => new Map(pairs));
-  profile.stacks = expandStacks(profile);
+  profile.labelKeys = tellingKeys(profile.labelSets);
+  profile.expanded = {};
   return profile;
 }
 
-// Stack number n is calls[starts[n]] up to calls[starts[n + 1]]: function numbers, root first.
-// `callFrames` has the number of the frame, and so the line, for each of those.
-function expandStacks({ frames, stackLengths, stackShared, stackRests }) {
-  const starts = new Uint32Array(stackLengths.length + 1);
-  stackLengths.forEach((length, stack) => (starts[stack + 1] = starts[stack] + length));
-  const [calls, callFrames] = [0, 1].map(() => new stackRests.constructor(starts.at(-1)));
-  let taken = 0;
-  stackShared.forEach((shared, stack) => {
-    const [start, end] = [starts[stack], starts[stack + 1]];
-    if (shared) {
-      calls.copyWithin(start, starts[stack - 1], starts[stack - 1] + shared);
-      callFrames.copyWithin(start, starts[stack - 1], starts[stack - 1] + shared);
-    }
-    for (let at = start + shared; at < end; at++) {
-      callFrames[at] = stackRests[taken++];
-      calls[at] = frames[3 * callFrames[at]];
-    }
-  });
-  return { starts, calls, callFrames };
+// The keys whose value is not the same in all samples.
+function tellingKeys(labelSets) {
+  const keys = new Set(labelSets.flatMap((labels) => [...labels.keys()]));
+  keys.delete("parked");
+  const varies = (key) => labelSets.some((labels) => labels.get(key) !== labelSets[0].get(key));
+  const ordered = new Set([...FIRST_KEYS, ...[...keys].sort()]);
+  return [...ordered].slice(0, MAX_LABEL_KEYS).filter(varies);
 }
 
-// The same stacks with only the first frame of each run of library frames: the call into them.
-function foldedStacks({ stacks, functions }) {
-  const isLibrary = Uint8Array.from(functions, (it) => it.origin === "library");
-  const starts = new Uint32Array(stacks.starts.length);
-  const calls = new stacks.calls.constructor(stacks.calls.length);
-  let size = 0;
-  for (let stack = 1; stack < starts.length; stack++) {
-    let inLibrary = 0;
-    for (let at = stacks.starts[stack - 1]; at < stacks.starts[stack]; at++) {
-      const called = stacks.calls[at];
-      if (!(inLibrary && isLibrary[called])) calls[size++] = called;
-      inLibrary = isLibrary[called];
-    }
-    starts[stack] = size;
+// The stacks at one level of detail, and which of them each sample has.
+function levelOf(profile, detail) {
+  const { levels, expanded, frames } = profile;
+  if (detail === "python") {
+    const { stacks, sampleStacks } = levelOf(profile, "folded");
+    return (expanded.python ??= {
+      stacks: pythonStacks(stacks, profile),
+      sampleStacks,
+      shapes: {},
+    });
   }
-  return { starts, calls };
+  const name = detail in levels ? detail : "folded"; // if nothing folds, the two are one
+  const { sampleStacks } = levels[name];
+  return (expanded[name] ??= {
+    stacks: expandStacks(levels[name], frames),
+    sampleStacks,
+    shapes: {},
+  });
 }

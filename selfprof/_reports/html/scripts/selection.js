@@ -1,7 +1,5 @@
 // The samples that pass the filters, added up. Every view draws from one Selection.
 
-const NO_LABEL = Symbol("the sample lacks this key");
-
 const isParked = (labels) => labels.get("parked") === "yes";
 
 // `value` is what is shown, and `baseline` the old value in a comparison. `weight` is the room
@@ -24,40 +22,66 @@ class Sums {
   }
 }
 
+const emptySum = () => ({ value: 0, baseline: 0, weight: 0 });
+
+function grow(sum, { value, baseline, weight }) {
+  sum.value += value;
+  sum.baseline += baseline;
+  sum.weight += weight;
+  return sum;
+}
+
+// These two are for a Map of plain numbers.
+const addUp = (sums, key, value) => sums.set(key, (sums.get(key) ?? 0) + value);
+const largest = (sums, count) => [...sums].sort((a, b) => b[1] - a[1]).slice(0, count);
+
 class Selection {
-  // `filters` has the measure, a Map of wanted labels, `parked`, `since` and `until`.
-  constructor(profile, filters) {
+  constructor(profile, view) {
+    const { labelSets, sampleLabels, timeline, comparison } = profile;
     this.profile = profile;
-    this.measure = filters.measure;
-    const hidesParked = this.measure.name === "wall" && !filters.parked;
-    const wanted = [...filters.labels];
-    this.visibleLabels = profile.labelSets.map((labels) => !(hidesParked && isParked(labels)));
-    this.wantedLabels = profile.labelSets.map(
-      (labels, index) =>
-        this.visibleLabels[index] &&
-        wanted.every(([key, value]) => (labels.get(key) ?? NO_LABEL) === value),
-    );
-    this.values = new Float64Array(profile.sampleStacks.length); // what passes of each sample
-    this.byStack = new Sums(profile.stackLengths.length);
+    this.view = view;
+    this.level = levelOf(profile, view.detail);
+    this.measure = profile.measures.findLast((it) => it.name === view.measure);
+    this.isFiltered = view.labels.size > 0 || view.since > 0 || view.until < Infinity;
+    const hidesParked = this.measure.name === "wall" && !view.parked;
+    this.visibleLabels = labelSets.map((labels) => !(hidesParked && isParked(labels)));
+    this.wantedLabels = labelSets.map((it, index) => this.visibleLabels[index] && this.passes(it));
+    this.inRange = new Float64Array(sampleLabels.length); // of each sample, from 0 to 1
+    this.values = new Float64Array(sampleLabels.length); // what passes of each sample
+    this.wholeByLabels = new Float64Array(labelSets.length); // weights, whatever the filters
+    this.rangeByLabels = new Float64Array(labelSets.length); // those within the range of time
+    this.byStack = new Sums(this.level.stacks.starts.length - 1);
     this.unfiltered = 0;
     const all = new Sums(1);
-    const { sampleStacks, sampleLabels, timeline, comparison } = profile;
-    for (let sample = 0; sample < sampleStacks.length; sample++) {
+    const { sampleStacks } = this.level;
+    for (let sample = 0; sample < sampleLabels.length; sample++) {
+      const labels = sampleLabels[sample];
       const value = this.measure.values[sample];
       const baseline = comparison ? comparison.baseline[sample] : 0;
       const weight = Math.abs(value) + Math.abs(baseline);
-      if (this.visibleLabels[sampleLabels[sample]]) this.unfiltered += weight;
-      if (!weight || !this.wantedLabels[sampleLabels[sample]]) continue;
-      const share = timeline ? this.shareBetween(sample, filters.since, filters.until) : 1;
+      const share = timeline ? this.shareBetween(sample, view.since, view.until) : 1;
+      this.inRange[sample] = share;
+      this.wholeByLabels[labels] += weight;
+      this.rangeByLabels[labels] += weight * share;
+      if (this.visibleLabels[labels]) this.unfiltered += weight;
+      if (!weight || !this.wantedLabels[labels]) continue;
       this.values[sample] = value * share;
       this.byStack.add(sampleStacks[sample], value * share, baseline, weight * share);
       all.add(0, value * share, baseline, weight * share);
     }
     this.all = all.at(0);
-    this.stacks = profile.stackLengths
-      .map((_, stack) => stack)
-      .filter((stack) => this.byStack.weight[stack]);
+    this.stacks = Uint32Array.from(this.byStack.weight.keys()).filter(
+      (it) => this.byStack.weight[it],
+    );
     this.#addUpFunctions();
+  }
+
+  // Whether a set of labels passes the filters, apart from those of some keys.
+  passes(labels, ignoredKeys = []) {
+    for (const [key, value] of this.view.labels) {
+      if ((labels.get(key) ?? NO_LABEL) !== value && !ignoredKeys.includes(key)) return false;
+    }
+    return true;
   }
 
   // A long wait is recorded about once a second, as one sample at the end of that second.
@@ -76,7 +100,7 @@ class Selection {
 
   // A function that recurs counts once in the total of each stack.
   #addUpFunctions() {
-    const { starts, calls } = this.profile.stacks;
+    const { starts, calls } = this.level.stacks;
     const size = this.profile.functions.length;
     const lastSeenIn = new Int32Array(size).fill(-1);
     this.own = new Sums(size);
@@ -93,34 +117,46 @@ class Selection {
     }
   }
 
-  // The user's function that costs most, with the library and native code that it calls itself.
-  hottestOfUser() {
-    const { stacks, functions } = this.profile;
-    const isUser = Uint8Array.from(functions, (it) => it.origin === "user");
-    const sums = new Float64Array(functions.length);
-    for (const stack of this.stacks) {
-      let at = stacks.starts[stack + 1] - 1;
-      while (at >= stacks.starts[stack] && !isUser[stacks.calls[at]]) at--;
-      if (at >= stacks.starts[stack]) sums[stacks.calls[at]] += this.byStack.weight[stack];
-    }
-    const most = sums.reduce((a, b) => Math.max(a, b), 0);
-    return most ? sums.indexOf(most) : undefined;
+  // For sorting sums: the largest first or, in a comparison, the largest change beyond noise.
+  order(a, b) {
+    const isReal = (it) => Number(Boolean(this.profile.comparison && this.verdict(it)));
+    return isReal(b) - isReal(a) || Math.abs(b.value - b.baseline) - Math.abs(a.value - a.baseline);
   }
 
-  // The sum of the stacks that have a function with a mark in `matches`.
-  matching(matches) {
-    const { starts, calls } = this.profile.stacks;
-    const sums = new Sums(1);
-    for (const stack of this.stacks) {
+  // The function to show first: the user's, with the library and native code that its lines call,
+  // unless that is mere noise. A comparison without any real change has none.
+  foremost(ownLines) {
+    const ofUser = new Sums(this.profile.functions.length);
+    for (const it of ownLines) ofUser.add(it.called, it.value, it.baseline, it.weight);
+    for (const sums of [ofUser, this.own, this.total]) {
+      const present = [...sums.weight.keys()].filter(
+        (it) => sums.weight[it] && this.total.weight[it],
+      );
+      if (!present.length) continue;
+      const best = present.reduce((a, b) => (this.order(sums.at(a), sums.at(b)) > 0 ? b : a));
+      if (!this.profile.comparison || this.verdict(sums.at(best))) return best;
+    }
+    return undefined;
+  }
+
+  // Marks the stacks that have a function with a mark in `matches`.
+  stacksWith(matches) {
+    const { starts, calls } = this.level.stacks;
+    return new Uint8Array(starts.length - 1).map((_, stack) => {
       let at = starts[stack];
       while (at < starts[stack + 1] && !matches[calls[at]]) at++;
-      const { value, baseline, weight } = this.byStack.at(stack);
-      if (at < starts[stack + 1]) sums.add(0, value, baseline, weight);
-    }
-    return sums.at(0);
+      return at < starts[stack + 1];
+    });
   }
 
-  // "worse", "better", or "" within noise: the rule of reporting/comparison.py.
+  // The sum of those stacks.
+  matching(matches) {
+    const marks = this.stacksWith(matches);
+    const found = this.stacks.filter((it) => marks[it]);
+    return found.reduce((sum, it) => grow(sum, this.byStack.at(it)), emptySum());
+  }
+
+  // "worse", "better", or "" within noise: the rule of _reports/comparison.py.
   verdict({ value, baseline }) {
     const { oldQuantum, newQuantum, sigmas } = this.profile.comparison;
     const variance = Math.abs(baseline) * newQuantum + Math.abs(value) * oldQuantum;
@@ -133,18 +169,5 @@ class Selection {
     if (!this.profile.comparison) return `${now} (${percent(sum.value, this.all.weight)})`;
     const change = relative(sum.baseline, sum.value) + (this.verdict(sum) ? "" : ", within noise");
     return `${amount(sum.baseline, this.measure)} to ${now} (${change})`;
-  }
-}
-
-// Marks the functions whose names contain `query`; if none does, it is tried as an expression.
-function findFunctions(functions, query) {
-  const lowered = query.toLowerCase();
-  const matches = Uint8Array.from(functions, (it) => it.name.toLowerCase().includes(lowered));
-  if (matches.includes(1)) return matches;
-  try {
-    const pattern = new RegExp(query, "i");
-    return Uint8Array.from(functions, (it) => pattern.test(it.name));
-  } catch {
-    return matches;
   }
 }

@@ -10,6 +10,7 @@ class Tree {
     this.sums = selection.byStack;
     this.stacks = stacks;
     this.inverted = inverted;
+    this.outside = selection.profile.frames[3 * selection.profile.spareFrames.outside];
     this.order = selection.stacks.slice();
     this.root = Object.assign(this.#node(ROOT, null), selection.all, { count: this.order.length });
   }
@@ -30,7 +31,7 @@ class Tree {
     };
   }
 
-  // Heaviest first. `left` is where a child begins, in the unit of weights.
+  // Heaviest first, but the user's code before the rest. `left` is where a child begins, in the unit of weights.
   children(node) {
     if (node.children) return node.children;
     const byFunction = new Map();
@@ -41,7 +42,9 @@ class Tree {
     }
     this.#arrange(node, stretches, byFunction);
     for (const child of byFunction.values()) this.#addUp(child);
-    node.children = [...byFunction.values()].sort((a, b) => b.weight - a.weight);
+    node.children = [...byFunction.values()].sort(
+      (a, b) => (a.called === this.outside) - (b.called === this.outside) || b.weight - a.weight,
+    );
     let { left } = node;
     for (const child of node.children) {
       child.left = left;
@@ -103,8 +106,7 @@ class Tree {
       const row = [];
       for (const node of rows.at(-1)) {
         for (const child of this.children(node)) {
-          if (child.weight < minWeight) break;
-          row.push(child);
+          if (child.weight >= minWeight) row.push(child);
         }
       }
       if (!row.length) return rows;
@@ -112,15 +114,23 @@ class Tree {
     }
   }
 
-  // The node that has the same callers as one of another tree, or the nearest above it.
-  counterpart(other) {
+  // A heavy node of this function: at each step, the way that most of its stacks take.
+  heaviest(wanted) {
+    const { starts, calls } = this.stacks;
+    let stacks = this.order.filter((it) =>
+      calls.subarray(starts[it], starts[it + 1]).includes(wanted),
+    );
     let node = this.root;
-    for (const { called } of ancestry(other).slice(1)) {
-      const child = this.children(node).find((it) => it.called === called);
-      if (!child) break;
-      node = child;
+    while (stacks.length && node.called !== wanted) {
+      const { depth } = node;
+      const next = (it) => calls[this.inverted ? starts[it + 1] - 1 - depth : starts[it] + depth];
+      const weights = new Map();
+      for (const stack of stacks) addUp(weights, next(stack), this.sums.weight[stack]);
+      const [[called]] = largest(weights, 1);
+      stacks = stacks.filter((it) => next(it) === called);
+      node = this.children(node).find((it) => it.called === called);
     }
-    return node;
+    return node.parent ? node : undefined;
   }
 }
 

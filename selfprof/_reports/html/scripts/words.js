@@ -1,4 +1,4 @@
-// Amounts and names, worded as reporting/words.py words them.
+// Amounts and names, worded as _reports/words.py words them.
 
 const TIME_STEPS = [
   [1e9, "s"],
