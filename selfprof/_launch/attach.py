@@ -49,7 +49,7 @@ try:
 except PermissionError:
     sys.exit("permission denied: that takes root, CAP_SYS_PTRACE or kernel.yama.ptrace_scope=0")
 except Exception as error:
-    sys.exit(str(error))
+    sys.exit("it is not CPython %d.%d, or forbids this (%s)" % (*sys.version_info[:2], error))
 """
 
 

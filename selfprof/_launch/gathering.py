@@ -9,7 +9,8 @@ from selfprof._formats.spool import reader
 from selfprof._formats.spool.layout import ENDINGS
 from selfprof._formats.spool.totals import MAX_TIMED_SAMPLES, add_up
 from selfprof._formats.suffixes import SPOOL
-from selfprof._launch.member import FAILURE, FINAL_CLOCK, SpoolName
+from selfprof._launch.member import FINAL_CLOCK, SpoolName
+from selfprof._launch.orders import FAILURE
 from selfprof._model import label_keys, markers, operations
 from selfprof._model.profile import CPU, WALL, ProfileData
 from selfprof._model.recording import (

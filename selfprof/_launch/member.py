@@ -1,19 +1,17 @@
 """A process that spools into a launcher's directory. It names no frame, and writes nothing else."""
 
-import sys
 from collections.abc import Callable
-from contextlib import suppress
 from typing import NamedTuple
 
 from selfprof._formats.suffixes import SPOOL
 from selfprof._host import endings, forks, multiprocess
+from selfprof._launch.orders import report_failure
 from selfprof._profiler import lifecycle
 from selfprof._support.errors import Error
 from selfprof._support.options import Options
-from selfprof._support.system import open, os, time
+from selfprof._support.system import os, time
 
 FINAL_CLOCK = ".clock"  # of an empty file named PID-NANOSECONDS, since shutting down takes time
-FAILURE = ".failure"  # the suffix of a file that says why a process is not sampled
 
 
 class SpoolName(NamedTuple):
@@ -74,10 +72,3 @@ class Member:
     def _save(self) -> None:
         if session := lifecycle.find(self):
             session.save()
-
-
-def report_failure(directory: str, error: Exception) -> None:
-    """To the launcher, since the process's own standard error may be someone's data."""
-    path = os.path.join(directory, f"{os.getpid()}{FAILURE}")
-    with suppress(OSError), open(path, "wb") as file:
-        file.write(f"{sys.executable} was not sampled: {error}".encode(errors="backslashreplace"))

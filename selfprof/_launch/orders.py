@@ -4,13 +4,16 @@ The options do not travel as SELFPROF_HZ and its like, which a program's own `st
 """
 
 import marshal
-import os
+import sys
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from selfprof._support.options import DEFINITIONS, environment_name
+from selfprof._support.system import open, os
 
 VARIABLE = "SELFPROF_START"
 RUN, RECORD = "run", "record"
+FAILURE = ".failure"  # the suffix of a file that says why a process is not sampled
 
 _VERSION = 2  # of marshal, which every Python reads
 
@@ -42,3 +45,10 @@ def with_defaults(given: dict[str, Any], **defaults: object) -> dict[str, Any]:
         if k in DEFINITIONS and not os.environ.get(environment_name(k))
     }
     return {**unset, **given}
+
+
+def report_failure(directory: str, error: Exception) -> None:
+    """To the launcher, since the process's own standard error may be someone's data."""
+    path = os.path.join(directory, f"{os.getpid()}{FAILURE}")
+    with suppress(OSError), open(path, "wb") as file:
+        file.write(f"{sys.executable} was not sampled: {error}".encode(errors="backslashreplace"))

@@ -102,9 +102,11 @@ class Recorder:
             gathered.note("the command started no Python that has selfprof installed")
         parts = [listed(unsampled, _MAX_NAMES)] if unsampled else []
         if killed := gathered.unfinished - {outcome.pid, *(it.pid for it in outcome.survivors)}:
-            parts.append(f"up to a quarter second each of {_processes(len(killed))} killed")
+            parts.append(f"the last moments of {_processes(len(killed))} that a signal ended")
+        if len(gathered.clocks) > 1:
+            parts.append(f"the kernel's work of ending {_processes(len(gathered.clocks))}")
         if is_much and parts:
-            gathered.note(f"{markers.OTHER_PROCESSES} includes {'; and '.join(parts)}")
+            gathered.note(f"{markers.OTHER_PROCESSES} includes {'; '.join(parts)}")
         if outcome.survivors:
             names = list(dict.fromkeys(it.name for it in outcome.survivors))
             gathered.note(

@@ -23,6 +23,11 @@ def begin(value: str, hooked_ns: int, earlier_modules: set[str]) -> None:
         _describe(program)
         multiprocess.prepare_spawned_worker()
         _obey(value, program.name, hooked_ns)
+    except Error as error:
+        given = orders.decode(value)
+        if not (given and given.launcher == orders.RECORD):
+            raise
+        orders.report_failure(given.directory, error)
     finally:
         with suppress(OSError):  # the working directory is gone
             _give_names_back(program, earlier_modules)

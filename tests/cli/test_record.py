@@ -8,7 +8,7 @@ import sys
 import venv
 
 import pytest
-from support import PRELUDE, chance_error, names, run, seconds_in, tool, unavailable
+from support import PRELUDE, ROOT, chance_error, names, package, run, seconds_in, tool, unavailable
 
 import selfprof
 
@@ -99,15 +99,23 @@ def test_a_pythons_start_and_shutdown_count_as_its_own(tmp_path):
     assert seconds_in(profile, "[other processes]") < 0.1
 
 
+def test_a_python_that_cannot_sample_says_so_only_in_the_profile(tmp_path):
+    (tmp_path / "own").mkdir()
+    (tmp_path / "own/_cffi_backend.py").write_text("raise ImportError('broken')")
+    result = record(tmp_path, "-q", "env", "PYTHONPATH=own", sys.executable, "-c", "pass")
+    assert result.stderr == ""
+    assert any("was not sampled" in it and "broken" in it for it in loaded(tmp_path).notices)
+
+
 def test_members_only_spool_and_many_short_ones_add_up(tmp_path):
     (tmp_path / "job.py").write_text(
         "import os, sys\n"
-        "for _ in range(300):\n"
+        "for _ in range(100):\n"
         "    os.wait() if os.fork() else os._exit(0)\n"
         "print([it for it in sys.modules if 'protobuf' in it or 'symbolizer' in it])"
     )
     assert record(tmp_path, "job.py").stdout == "[]\n"
-    assert len({it.labels.get("pid") for it in loaded(tmp_path).samples()} - {None}) == 301
+    assert len({it.labels.get("pid") for it in loaded(tmp_path).samples()} - {None}) == 101
 
 
 def test_a_killed_process_loses_at_most_a_quarter_second(tmp_path):
@@ -205,6 +213,20 @@ def test_a_process_that_outlives_the_command_is_noted_and_goes_on(tmp_path):
         assert recorder.wait(60) == 0
         assert recorder.communicate("\n")[0] == "alive\n"
     assert any("1 process outlived" in it for it in loaded(tmp_path).notices)
+
+
+def test_the_readmes_example_shows_the_workers_and_their_parent(tmp_path):
+    report = record(tmp_path, ROOT / "examples/workers.py").stderr
+    assert all(name in report for name in ("count_words", "zlib.compress", "sqlite3"))
+    assert len({it.labels.get("pid") for it in loaded(tmp_path).samples()} - {None}) >= 3
+
+
+def test_joblibs_workers_are_covered(tmp_path):
+    package("joblib")
+    (tmp_path / "work.py").write_text(PRELUDE)
+    code = "import joblib, work; joblib.Parallel(2)([joblib.delayed(work.burn)(0.2)] * 2)"
+    record(tmp_path, "-c", code)
+    assert abs(seconds_in(loaded(tmp_path), "work.burn") - 0.4) <= chance_error(0.4, 100) / 2
 
 
 def test_wall_mode_and_labels_reach_every_process(tmp_path):

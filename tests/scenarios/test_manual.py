@@ -3,13 +3,14 @@
 A `python` block is a whole program. A `py` block is a recipe, to be put in the reader's own.
 """
 
+import os
 import re
 import shlex
 import shutil
 import sys
 
 import pytest
-from support import ROOT, go_pprof, package, run, run_python
+from support import ROOT, go_pprof, package, run, run_python, tool
 
 import selfprof
 
@@ -101,6 +102,12 @@ SURROUNDINGS = {
         "get(application, 0)",
     ),
     "contrib.celery": ("celery", "import celery", "celery.Celery().task(work).apply()"),
+    "contrib.rq": (
+        "rq",
+        "import rq, types; rq.Worker.perform_job = lambda *_: work()",
+        "job, worker = types.SimpleNamespace(func_name='f'), types.SimpleNamespace(is_horse=True)\n"
+        "rq.Worker.perform_job(worker, job)",
+    ),
     "profile.filter": (
         "selfprof",
         "import selfprof; selfprof.start('x.pb.gz'); work(); profile = selfprof.stop()",
@@ -130,18 +137,27 @@ def test_a_recipe_gives_a_profile_of_the_work(tmp_path, name):
     assert selfprof.load(tmp_path).filter(focus="__main__.work").cpu_ns > 0
 
 
+ENDLESS = "http|&| top |--pid"
+
+
 def commands(*start):
     """Those that end by themselves, and need no server."""
     lines = [line for block in blocks("sh").values() for line in block.splitlines()]
-    split = [shlex.split(it, comments=True) for it in lines if not re.search("http|&| top ", it)]
+    split = [shlex.split(it, comments=True) for it in lines if not re.search(ENDLESS, it)]
     return [words[len(start) :] for words in split if tuple(words[: len(start)]) == start]
 
 
 def test_the_commands_run(tmp_path):
     (tmp_path / "package").mkdir()
     (tmp_path / "profiles").mkdir()
-    for name in "app.py", "job.py", "package/module.py":
+    for name in "app.py", "job.py", "train.py", "package/module.py":
         (tmp_path / name).write_text("sum(range(10**7))")
+    (tmp_path / "Makefile").write_text("all:\n\tpython job.py")
+    (tmp_path / "test_it.py").write_text("def test(): sum(range(10**7))")
+    env = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
+    tool("make"), package("xdist")
+    for words in (it for it in commands("pytest") if "--selfprof" in " ".join(it)):
+        run(sys.executable, "-m", "pytest", *words, cwd=tmp_path)
     first = ["run", "-o", "job.pb.gz", ROOT / "examples/mixed.py"]
     run(sys.executable, "-m", "selfprof", *first, cwd=tmp_path)
     for name in "app", "web1", "web2", "old", "new", "profiles/one":
@@ -149,7 +165,7 @@ def test_the_commands_run(tmp_path):
     ours, theirs = commands("selfprof"), commands("go", "tool", "pprof")
     assert len(ours) >= 8 and len(theirs) >= 3
     for words in ours:
-        run(sys.executable, "-m", "selfprof", *words, cwd=tmp_path)
+        run(sys.executable, "-m", "selfprof", *words, cwd=tmp_path, env=env)
     for words in theirs:
         assert "__main__." in go_pprof(*words, cwd=tmp_path).stdout
 
