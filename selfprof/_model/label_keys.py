@@ -11,5 +11,6 @@ PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave t
 OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, PARKED)
 OBJECT_TYPE = "object_type"  # of live memory that holds a Python object
 BYTES_PER_SAMPLE = "bytes_per_sample"  # of memory; absent if the blocks were sure to be sampled
+OF_MEMORY = (OBJECT_TYPE, BYTES_PER_SAMPLE)
 
 OTHER = "[other]"  # a label's value, once its key has too many

@@ -20,6 +20,7 @@ from selfprof._model.profile import (
 from selfprof._support.pacing import breathe
 from selfprof._support.text import Labels
 
+SPACE, SAMPLE_BYTES = ValueType("space", "bytes"), 512 << 10  # the period of a heap profile
 MAX_READINGS = 256  # of one process
 MAX_LEVELS = 12
 

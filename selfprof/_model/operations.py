@@ -247,6 +247,16 @@ def rewrite(data: ProfileData, function: Callable[[Frame], Frame | None]) -> Pro
     return data._replace(locations=list(numbers), samples=samples)
 
 
+def keep_types(data: ProfileData, types: tuple[ValueType, ...]) -> ProfileData:
+    """Only these values, in this order, and only the samples that have any of them."""
+    pick, samples = _picker(data.value_types, types), []
+    for stack, labels, values, time_ns in data.samples:
+        breathe()
+        if any(values := pick(values)):
+            samples.append(IndexedSample(stack, labels, values, time_ns))
+    return data._replace(value_types=types, samples=samples)
+
+
 def group_by(data: ProfileData, key: str) -> ProfileData:
     """Put a marker such as `[thread=MainThread]` at the root of each stack."""
     locations = list(data.locations)

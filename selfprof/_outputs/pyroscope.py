@@ -10,14 +10,23 @@ from urllib.parse import quote, unquote, urlencode, urlsplit
 
 from selfprof._formats.pprof import writer
 from selfprof._model import label_keys
-from selfprof._model.operations import aggregate
-from selfprof._model.profile import SAMPLES, WALL, IndexedSample, ProfileData, ValueType
+from selfprof._model.memory import SAMPLE_BYTES, SPACE
+from selfprof._model.operations import aggregate, keep_types
+from selfprof._model.profile import (
+    MEMORY_TYPES,
+    PEAK_SPACE,
+    SAMPLES,
+    WALL,
+    IndexedSample,
+    ProfileData,
+    ValueType,
+)
 from selfprof._outputs.http import Server
 from selfprof._record import sampler
 from selfprof._support.errors import Error, OptionError
 from selfprof._support.memo import Memo
 from selfprof._support.options import Options
-from selfprof._support.pacing import breathe
+from selfprof._support.pacing import breathe, paced
 from selfprof._support.system import os, thread, time
 from selfprof._support.text import Labels
 
@@ -189,16 +198,25 @@ def _series_labels(labels: Labels) -> Labels:
     for key, value in labels:
         if key in (label_keys.THREAD, label_keys.GIL_HOLDER_THREAD):
             value = _NUMBER.sub("N", str(value))
-        if value != "":
+        if value != "" and key not in label_keys.OF_MEMORY:
             pairs[_NOT_IN_KEY.sub("_", key)] = value if key == label_keys.PID else str(value)
     return tuple(sorted(pairs.items()))
 
 
 def _kinds(data: ProfileData) -> Iterator[ProfileData]:
-    """Pyroscope files all of a profile under "wall" if it has that type, so that goes apart."""
-    relabel = Memo(_series_labels)
+    """Pyroscope files all of a profile under "wall" if it has that type, so that goes apart.
+
+    So does memory, with the types and the period of Go's, for which its dashboards are made.
+    """
+    relabel, data = Memo(_series_labels), data._replace(memory=())
+    if PEAK_SPACE in data.value_types:
+        heap = keep_types(data, tuple(it for it in MEMORY_TYPES if it != PEAK_SPACE))
+        relabelled = [it._replace(labels=relabel[it.labels]) for it in paced(heap.samples)]
+        yield aggregate(
+            heap._replace(samples=relabelled, period_type=SPACE, period=SAMPLE_BYTES, system_ns=0)
+        )
     for column, (name, unit) in enumerate(data.value_types):
-        if (name, unit) == SAMPLES:
+        if (name, unit) in (SAMPLES, *MEMORY_TYPES):
             continue
         samples = []
         for stack, labels, values, _ in data.samples:

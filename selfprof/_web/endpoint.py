@@ -1,4 +1,4 @@
-"""/debug/pprof/profile, apart from any framework."""
+"""The routes under /debug/pprof/, apart from any framework."""
 
 import os
 from base64 import b64decode
@@ -8,11 +8,14 @@ from http import HTTPStatus
 from typing import NamedTuple
 from urllib.parse import parse_qsl
 
+from selfprof._model.profile import ALLOC_SPACE, INUSE_SPACE
 from selfprof._support.errors import Error, OptionError
 from selfprof._web.limits import MAX_SECONDS, Busy
 from selfprof._web.service import Service
 
 PATH = "/debug/pprof/profile"
+_SHOWN_OF_HEAP = {"/debug/pprof/heap": INUSE_SPACE, "/debug/pprof/allocs": ALLOC_SPACE}
+PATHS = frozenset([PATH, *_SHOWN_OF_HEAP])
 _DEFAULT_SECONDS = 30
 _MAX_TEXT = 4096  # of a query or a header
 
@@ -23,11 +26,7 @@ class Answer(NamedTuple):
     body: bytes
 
 
-def _own_route(source: object) -> str:
-    return PATH
-
-
-def answer(service: Service, method: str, query: str, authorization: str) -> Answer:
+def answer(service: Service, path: str, method: str, query: str, authorization: str) -> Answer:
     """It may take seconds. `query` and `authorization` are as WSGI has them: bytes as Latin-1."""
     if not _is_allowed(service.options.token, authorization):
         text = "give the token, as a bearer token or as the password of basic authentication"
@@ -38,12 +37,18 @@ def answer(service: Service, method: str, query: str, authorization: str) -> Ans
         seconds, as_html = _parse(query)
     except OptionError as error:
         return _error(HTTPStatus.BAD_REQUEST, str(error))
-    request = service.begin(method, service, _own_route)
+    shown = _SHOWN_OF_HEAP.get(path)
+    if shown and not service.options.memory:
+        return _error(HTTPStatus.NOT_FOUND, "memory is not sampled: set the option memory")
+    request = service.begin(method, path, str)
     try:
         worker = service.worker()
         if worker is None:
             raise Error(f"this process is not profiled: {service.problem}")
-        return _profile(worker.recent(seconds, as_html=as_html), as_html)
+        if shown:
+            return _profile(worker.history().heap(seconds, shown, as_html=as_html), as_html)
+        body = worker.history().recent(seconds or _DEFAULT_SECONDS, as_html=as_html)
+        return _profile(body, as_html)
     except Busy:
         text = "another profile is being made: try again in a moment"
         return _error(HTTPStatus.TOO_MANY_REQUESTS, text, ("Retry-After", "2"))
@@ -73,15 +78,15 @@ def _is_allowed(token: str | None, authorization: str) -> bool:
     return compare_digest(*digests) and bool(token)
 
 
-def _parse(query: str) -> tuple[float, bool]:
+def _parse(query: str) -> tuple[float | None, bool]:
     if len(query) > _MAX_TEXT:
         raise OptionError(f"the query is longer than {_MAX_TEXT} characters")
     fields = dict(parse_qsl(query))
     try:
-        seconds = float(fields.get("seconds", _DEFAULT_SECONDS))
+        seconds = float(fields["seconds"]) if "seconds" in fields else None
     except ValueError:
         seconds = 0
-    if not 0 < seconds <= MAX_SECONDS:
+    if seconds is not None and not 0 < seconds <= MAX_SECONDS:
         raise OptionError(f"seconds must be a number above 0 and up to {MAX_SECONDS}")
     if fields.get("format", "pprof") not in ("pprof", "html"):
         raise OptionError("format must be pprof or html")

@@ -17,11 +17,13 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from selfprof._formats.pprof import writer
+from selfprof._formats.spool.decoder import Block
 from selfprof._formats.spool.reader import blocks_so_far
-from selfprof._formats.spool.totals import add_up
+from selfprof._formats.spool.totals import HeapView, add_up
 from selfprof._host import forks
 from selfprof._model import operations
-from selfprof._model.profile import CPU, SAMPLES, ProfileData
+from selfprof._model.memory import SAMPLE_BYTES, SPACE
+from selfprof._model.profile import CPU, MEMORY_TYPES, SAMPLES, ProfileData, ValueType
 from selfprof._record import sampler
 from selfprof._record.subscriptions import Stream
 from selfprof._reports import html
@@ -44,6 +46,7 @@ _KEPT_SECONDS = MAX_SECONDS + 10
 _PATIENCE_SECONDS = 1.5 * _TICK_SECONDS
 _READING_SECONDS = 8  # gunicorn kills a worker that takes 30 over a request
 _BREATH_SECONDS = 0.0001
+_ALLOCATED_BYTES = 2 << 20  # of the table of all its allocations, with which each file begins
 _TRIMMED = "trimmed"
 
 _histories: dict[str | None, "History"] = {}  # by token: two middlewares must not record it twice
@@ -76,7 +79,9 @@ class History(sampler.Client):
         self._directory = PrivateDirectory()
         self._tag = sha256(os.fsencode(options.token or "")).hexdigest()[:8]
         self._worker = f"{self._tag}-{os.getpid()}"
-        self._stream = Stream(options._replace(output=None), "the history")
+        self._stream = Stream(
+            options._replace(output=None), "the history", earlier_bytes=_ALLOCATED_BYTES
+        )
         self.subscriptions = [self._stream]
         self._name: str | None = None  # of the present file
         self._start_ns = time.time_ns()
@@ -166,6 +171,58 @@ class History(sampler.Client):
             )
             return html.encode(data, source=False) if as_html else writer.encode(data)
 
+    def heap(self, seconds: float | None, shown: ValueType, *, as_html: bool) -> bytes:
+        """Of the workers that are running. With `seconds`, the change in that time. May be Busy."""
+        end_ns = time.time_ns()
+        start_ns = end_ns - int(seconds * 1e9) if seconds else 0
+        self._sampler.flush()
+        self.export()
+        with self._directory.opened() as directory, _exclusive(directory), _paced():
+            files, notices = self._await_workers(directory, start_ns, end_ns)
+            workers = [
+                [it for it in files if it.worker == worker] for worker in _live_workers(directory)
+            ]
+            parts = self._heaps(list(filter(None, workers)), start_ns, as_html, notices)
+            data = operations.merge(parts)
+            data = operations.keep_types(data, (*(it for it in MEMORY_TYPES if it != shown), shown))
+            data = data._replace(
+                period_type=SPACE,
+                period=SAMPLE_BYTES,
+                duration_ns=data.covered_ns,
+                system_ns=0,
+                notices=(*data.notices, *notices),
+            )
+            return html.encode(data, source=False) if as_html else writer.encode(data)
+
+    def _heaps(
+        self, workers: list[list[_File]], start_ns: int, with_levels: bool, notices: list[str]
+    ) -> Iterator[ProfileData]:
+        """Each worker's files come newest first. Every file begins with all that is live."""
+        view: HeapView = "change" if start_ns else "since start"
+        found, deadline = False, time.monotonic() + _READING_SECONDS
+        for number, files in enumerate(workers):
+            if found and time.monotonic() > deadline:
+                left = f"{len(workers) - number} of {len(workers)} workers are left out"
+                notices.append(f"{left}, as reading took too long")
+                break
+            wanted = files if start_ns or with_levels else files[:2]
+            blocks = self._blocks(wanted[::-1], start_ns, notices)
+            for recording in add_up(blocks, heap=view, levels=with_levels):
+                if set(MEMORY_TYPES) <= set(recording.window.value_types):
+                    found = True
+                    yield self._symbolizer.symbolize(recording)
+        if not found:
+            yield ProfileData(MEMORY_TYPES, [], [])
+
+    def _blocks(self, files: list[_File], start_ns: int, notices: list[str]) -> Iterator[Block]:
+        for file in files:
+            try:
+                yield from blocks_so_far(
+                    os.path.join(self._directory.path, file.name), start_ns, 1 << 80
+                )
+            except Error as error:
+                _note_missing(error, notices)
+
     def _await_workers(
         self, directory: int, start_ns: int, end_ns: int
     ) -> tuple[list[_File], list[str]]:
@@ -200,16 +257,21 @@ class History(sampler.Client):
                 break
             path = os.path.join(self._directory.path, file.name)
             try:
-                recordings = list(add_up(blocks_so_far(path, start_ns, end_ns), timed=timed))
+                blocks = blocks_so_far(path, start_ns, end_ns)
+                recordings = list(add_up(blocks, timed=timed, levels=timed))
             except Error as error:
-                was_trimmed = isinstance(error.__cause__, FileNotFoundError)
-                if len(notices) < 4 and not was_trimmed:
-                    notices.append(valid_text(f"some samples are missing: {error}"))
+                _note_missing(error, notices)
                 continue
             found |= bool(recordings)
             yield from map(self._symbolizer.symbolize, recordings)
         if not found:
             yield ProfileData((SAMPLES, CPU), [], [], start_ns=end_ns)
+
+
+def _note_missing(error: Error, notices: list[str]) -> None:
+    was_trimmed = isinstance(error.__cause__, FileNotFoundError)
+    if len(notices) < 4 and not was_trimmed:
+        notices.append(valid_text(f"some samples are missing: {error}"))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from selfprof._web.request import Request
 
 if TYPE_CHECKING:  # each is imported only if the options ask for it
     from selfprof._web import history, slow
+    from selfprof._web.history import History
 
 _cleans_up = False
 
@@ -41,7 +42,7 @@ class Worker(sampler.Client):
 
     def __init__(self, options: Options, finish: Callable[..., None]) -> None:
         self.options = options
-        self._history: history.History | None = None
+        self._history: History | None = None
         self._slow: slow.SlowRequests | None = None
         self._sampler = sampler.current()
         self._sampler.subscribe(self)
@@ -62,11 +63,11 @@ class Worker(sampler.Client):
         """On the request's own thread."""
         posts.end_span(request, slow=self._slow is not None and self._slow.keeps(request))
 
-    def recent(self, seconds: float, *, as_html: bool) -> bytes:
-        """A profile of all the server's workers."""
+    def history(self) -> "History":
+        """It makes profiles of all the server's workers."""
         if self._history is None:
             raise Error("this process keeps no history")
-        return self._history.recent(seconds, as_html=as_html)
+        return self._history
 
     def finish(self) -> None:
         if self._history:

@@ -30,8 +30,8 @@ class ProfilerMiddleware:
         service, kind, root = self._service, scope["type"], scope.get("root_path", "")
         request = None
         if kind == "http":
-            if service.has_route and scope["path"].removeprefix(root) == _endpoint.PATH:
-                return await self._answer(scope, send)
+            if service.has_route and (path := scope["path"].removeprefix(root)) in _endpoint.PATHS:
+                return await self._answer(path, scope, send)
             request = service.begin(scope["method"], (scope, root), _route)
         elif kind == "websocket" and (request := service.begin("WEBSOCKET", (scope, root), _route)):
             request.ignore_duration()
@@ -42,11 +42,11 @@ class ProfilerMiddleware:
                 request.leave()
                 request.end()
 
-    async def _answer(self, scope: _Scope, send: Any) -> None:
+    async def _answer(self, path: str, scope: _Scope, send: Any) -> None:
         headers = {bytes(name).lower(): value for name, value in scope.get("headers", ())}
         texts = (scope.get("query_string", b""), headers.get(b"authorization", b""))
         query, authorization = (it.decode("latin-1") for it in texts)
-        question = (self._service, scope["method"], query, authorization)
+        question = (self._service, path, scope["method"], query, authorization)
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:  # trio

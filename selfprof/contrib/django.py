@@ -32,7 +32,7 @@ class ProfilerMiddleware:
     def __call__(self, request: Any) -> Any:
         if self._is_async:
             return self._call_async(request)
-        if self._service.has_route and request.path_info == _endpoint.PATH:
+        if self._service.has_route and request.path_info in _endpoint.PATHS:
             return self._answer(request)
         span = self._service.begin(request.method, request, _route)
         if span is None:
@@ -45,7 +45,7 @@ class ProfilerMiddleware:
         return response
 
     async def _call_async(self, request: Any) -> Any:
-        if self._service.has_route and request.path_info == _endpoint.PATH:
+        if self._service.has_route and request.path_info in _endpoint.PATHS:
             return await sync_to_async(self._answer, thread_sensitive=False)(request)
         span = self._service.begin(request.method, request, _route)
         if span is None:
@@ -59,7 +59,9 @@ class ProfilerMiddleware:
 
     def _answer(self, request: Any) -> Any:
         texts = (request.META.get(key, "") for key in ("QUERY_STRING", "HTTP_AUTHORIZATION"))
-        status, headers, body = _endpoint.answer(self._service, request.method, *texts)
+        status, headers, body = _endpoint.answer(
+            self._service, request.path_info, request.method, *texts
+        )
         return HttpResponse(body, status=status.value, headers=dict(headers))
 
 

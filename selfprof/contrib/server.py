@@ -94,11 +94,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
-        if path != _endpoint.PATH:
+        if path not in _endpoint.PATHS:
             self.send_error(404)
             return
         authorization = self.headers.get("Authorization", "")
-        status, headers, body = _endpoint.answer(self.server.service, "GET", query, authorization)
+        status, headers, body = _endpoint.answer(
+            self.server.service, path, "GET", query, authorization
+        )
         self.send_response_only(status)
         for name, value in headers:
             self.send_header(name, value)

@@ -27,7 +27,7 @@ class ProfilerMiddleware:
 
     def __call__(self, environ: _Environ, start_response: Any) -> Iterable[bytes]:
         service = self._service
-        if service.has_route and environ.get("PATH_INFO") == _endpoint.PATH:
+        if service.has_route and environ.get("PATH_INFO") in _endpoint.PATHS:
             return self._answer(environ, start_response)
         request = service.begin(environ.get("REQUEST_METHOD", ""), environ, _route)
         if request is None:
@@ -56,10 +56,11 @@ class ProfilerMiddleware:
         return body
 
     def _answer(self, environ: _Environ, start_response: Any) -> list[bytes]:
-        method, query, authorization = (
-            environ.get(key, "") for key in ("REQUEST_METHOD", "QUERY_STRING", "HTTP_AUTHORIZATION")
+        path, method, query, authorization = (
+            environ.get(key, "")
+            for key in ("PATH_INFO", "REQUEST_METHOD", "QUERY_STRING", "HTTP_AUTHORIZATION")
         )
-        status, headers, body = _endpoint.answer(self._service, method, query, authorization)
+        status, headers, body = _endpoint.answer(self._service, path, method, query, authorization)
         start_response(f"{status.value} {status.phrase}", headers)
         return [] if method == "HEAD" else [body]
 

@@ -37,7 +37,7 @@ HeapView = Literal["level", "change", "since start"]
 
 
 def add_up(
-    blocks: Iterable[Block], *, timed: bool = False, heap: HeapView = "level"
+    blocks: Iterable[Block], *, timed: bool = False, heap: HeapView = "level", levels: bool = True
 ) -> Iterator[Recording]:
     """One Recording for each process in the spool, which is usually one.
 
@@ -46,21 +46,22 @@ def add_up(
 
     What is live is that of the last block. As a "change", it is less that of the first. "since
     start" adds what was allocated before the first block's segment, if the spool has that.
+    `levels` also gives what was live at some earlier times.
     """
     totals = None
     for block in blocks:
         if totals and not totals.belongs(block.window):
             yield totals.recording()
             totals = None
-        totals = totals or _Totals(block.window, timed, heap)
+        totals = totals or _Totals(block.window, timed, _Memory(heap, levels))
         totals.add(block)
     if totals:
         yield totals.recording()
 
 
 class _Totals:
-    def __init__(self, first: Window, timed: bool, heap: HeapView) -> None:
-        self._memory = _Memory(heap)
+    def __init__(self, first: Window, timed: bool, memory: "_Memory") -> None:
+        self._memory = memory
         self._first = first
         self._start_ns: int | None = None
         self._end_ns = self._duration_ns = self._system_ns = 0
@@ -155,8 +156,8 @@ class _Totals:
 class _Memory:
     """Resident memory over time; and the heap at the end, at its peak and at some other times."""
 
-    def __init__(self, view: HeapView) -> None:
-        self._view = view
+    def __init__(self, view: HeapView, with_levels: bool) -> None:
+        self._view, self._with_levels = view, with_levels
         self._process: ProcessMemory | None = None
         self._readings: list[Reading] = []
         self._heaps: dict[int, Heap] = {}  # by time
@@ -197,6 +198,7 @@ class _Memory:
         return tuple(
             (time_ns, list(rows_of(it.live_values(), types, 0, tables.restacker(it.frames))))
             for time_ns, it in self._heaps.items()
+            if self._with_levels
         )
 
 

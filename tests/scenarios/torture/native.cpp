@@ -26,17 +26,21 @@ __attribute__((noinline)) static int throw_from(int depth) {
     return throw_from(depth - 1) + needs_cleanup[depth % 40];
 }
 
-static void *call_often(void *callback) {
-    for (int i = 0; i < calls_a_thread; i++)
-        reinterpret_cast<void (*)()>(callback)();
+static void *end_brief_thread() {
     timespec used;
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
     brief_threads_ns += used.tv_sec * 1000000000 + used.tv_nsec;
     return nullptr;
 }
 
-// Frees the blocks of the thread before it, and leaves its own for the next.
-static void *replace_blocks(void *blocks) {
+static void *call_often(void *callback) {
+    for (int i = 0; i < calls_a_thread; i++)
+        reinterpret_cast<void (*)()>(callback)();
+    return end_brief_thread();
+}
+
+// The blocks may be another thread's.
+static void replace_blocks(void *blocks) {
     static unsigned seed;
     for (char **it = static_cast<char **>(blocks), **end = it + 100; it < end; it++) {
         if (*it && strcmp(*it, "intact"))
@@ -50,7 +54,11 @@ static void *replace_blocks(void *blocks) {
         }
         strcpy(*it, "intact");
     }
-    return nullptr;
+}
+
+static void *replace_blocks_once(void *blocks) {
+    replace_blocks(blocks);
+    return end_brief_thread();
 }
 
 // Each of these returns how often something went wrong.
@@ -78,7 +86,7 @@ int call_from_new_thread(void *callback, int times) {
 int allocate_and_free(int times) {
     char *blocks[100] = {};
     pthread_t thread;
-    int failed = pthread_create(&thread, nullptr, replace_blocks, blocks);
+    int failed = pthread_create(&thread, nullptr, replace_blocks_once, blocks);
     failed = failed || pthread_join(thread, nullptr);
     for (int i = 0; i < times; i++)
         replace_blocks(blocks);

@@ -49,6 +49,15 @@ def nap():
     return receipt(burn(0.1))
 
 
+leaked = []
+
+
+def leak():
+    leaked.append(bytes(20_000_000))
+    bytes(50_000_000)
+    return receipt(0)
+
+
 def start_up():
     burn(0.05)
 
