@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from operator import add
 
 from selfprof._formats.spool import reader
@@ -51,6 +52,7 @@ class Gathering:
         self._commands: dict[int, str] = {}
         self._ends: dict[int, int] = {}  # by pid, in Unix time
         self._edges_ns: Counter[str] = Counter()
+        self._heaps: list[Window] = []  # of the processes that sampled their memory
         self._window: Window | None = None
         self._notices: dict[str, None] = {}
         self._frames: Memo[RawFrame, int] = numbering()
@@ -111,12 +113,23 @@ class Gathering:
         window = self._so_far()._replace(pid=0, notices=tuple(self._notices))
         rows = [Row(stack, labels, sums, at) for (stack, labels, at), sums in self._sums.items()]
         symbolizer = Symbolizer(self._options, progress=progress)
-        data = symbolizer.symbolize(Recording(window, list(self._frames), rows))
-        return operations.merge([data])
+        frames = list(self._frames)
+        data = symbolizer.symbolize(Recording(window, frames, rows))
+        memories = (symbolizer.symbolize(Recording(it, frames, [])).memory for it in self._heaps)
+        return operations.merge([data._replace(memory=tuple(chain.from_iterable(memories)))])
 
     def _so_far(self) -> Window:
         mode, event = self._options.mode, self._options.event
-        empty = Window(0, "", mode, event, 0, 0, 0, value_types=value_types_of(mode, event))
+        empty = Window(
+            0,
+            "",
+            mode,
+            event,
+            0,
+            0,
+            0,
+            value_types=value_types_of(mode, event, self._options.memory),
+        )
         return self._window or empty
 
     def _end_ns(self) -> int:
@@ -141,7 +154,7 @@ class Gathering:
                 self._add_marker(markers.UNSAMPLED, before_ns, name.pid, window.start_ns)
                 self._add_marker(markers.SELFPROF, ours_ns, name.pid, window.start_ns)
             earlier_ns = self.cpu_ns
-            self._add_rows(self._renumbered(recording))
+            self._add_recording(recording)
             self.clocks[name.pid] = name.started_ns + self.cpu_ns - earlier_ns
 
     def _extend(self, window: Window) -> None:
@@ -152,16 +165,21 @@ class Gathering:
             first = min(known, window, key=lambda it: it.start_ns)
             system_ns = known.system_ns + window.system_ns
             window = first._replace(duration_ns=end_ns - first.start_ns, system_ns=system_ns)
-        self._window = window
+        self._window = window._replace(memory=None, levels=())
 
-    def _renumbered(self, recording: Recording) -> Iterable[Row]:
-        frames, command = recording.frames, recording.window.command
+    def _add_recording(self, recording: Recording) -> None:
+        window, frames, rows = recording
         number = Memo[int, int](lambda it: self._frames[self._rebased(frames[it])]).__getitem__
         stacks = Memo[bytes, bytes](lambda it: pack_stack(map(number, unpack_stack(it))))
-        labels = Memo[Labels, Labels](lambda it: with_command(it, command))
-        return (
-            it._replace(stack=stacks[it.stack], labels=labels[it.labels]) for it in recording.rows
-        )
+        labels = Memo[Labels, Labels](lambda it: with_command(it, window.command))
+
+        def renumbered(row: Row) -> Row:
+            return row._replace(stack=stacks[row.stack], labels=labels[row.labels])
+
+        self._add_rows(map(renumbered, rows))
+        if window.memory:
+            levels = tuple((at, list(map(renumbered, live))) for at, live in window.levels)
+            self._heaps.append(window._replace(levels=levels))
 
     def _rebased(self, frame: RawFrame) -> RawFrame:
         """Each process loads a library at another address. Its frames are the same in all."""

@@ -85,7 +85,8 @@ class Recorder:
         gathered.add_rest_of(outcome.pid, outcome.own_cpu_ns)
         others_ns = outcome.cpu_ns - gathered.cpu_ns
         gathered.add_other_processes(others_ns, outcome.start_ns + outcome.duration_ns)
-        self._explain(outcome, is_much=others_ns > _NOTED_SHARE * outcome.cpu_ns)
+        is_much = self.options.event == "cpu" and others_ns > _NOTED_SHARE * outcome.cpu_ns
+        self._explain(outcome, is_much=is_much)
         return gathered.profile(progress)._replace(
             start_ns=outcome.start_ns, duration_ns=outcome.duration_ns, command=_name_of(words)
         )

@@ -30,7 +30,10 @@ from selfprof._support.text import label_pairs
 
 __all__: list[str] = []
 
-_OPTIONS = ("hz", "mode", "clock", "native", "hide", "labels", "interpreter_frames", "dwarf")
+_OPTIONS = (
+    *("hz", "mode", "clock", "memory", "labels"),
+    *("native", "hide", "interpreter_frames", "dwarf"),
+)
 _RESULT = "_selfprof"  # the variable that gets the last Profile
 _KERNELS_PACKAGES = ("IPython.", "ipykernel.")
 _NOTED_CHILDREN_NS = 100_000_000

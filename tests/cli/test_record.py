@@ -229,6 +229,21 @@ def test_joblibs_workers_are_covered(tmp_path):
     assert abs(seconds_in(loaded(tmp_path), "work.burn") - 0.4) <= chance_error(0.4, 100) / 2
 
 
+def test_each_process_keeps_its_own_memory(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import os\n"
+        "def small(): return [bytes(4 << 20) for _ in range(5)]\n"
+        "def large(): return [bytes(4 << 20) for _ in range(20)]\n"
+        "kept = (small(), os.wait()) if os.fork() else (large(), os._exit(0))"
+    )
+    record(tmp_path, "--memory", "job.py")
+    profile = loaded(tmp_path)
+    for name, megabytes in ("small", 20), ("large", 80):
+        peak = sum(it.values["peak_space"] for it in profile.filter(focus=name).samples())
+        assert peak >> 20 == pytest.approx(megabytes, rel=0.25)
+    assert len({it.pid for it in profile._data.memory}) == 2
+
+
 def test_wall_mode_and_labels_reach_every_process(tmp_path):
     (tmp_path / "nap.py").write_text(
         "import os, time\nprint('SELFPROF_MODE' in os.environ)\ntime.sleep(0.3)"
