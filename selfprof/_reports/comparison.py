@@ -4,6 +4,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from selfprof._model.profile import SAMPLES, ProfileData, ValueType
+from selfprof._reports.alignment import with_common_names
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.origins import Origins
 from selfprof._reports.style import DEFAULT, Style
@@ -103,6 +104,7 @@ def compare(
     style: Style = DEFAULT,
 ) -> Comparison:
     """With `normalize`, the old profile is scaled to the total of the new, so shares compare."""
+    old, new = with_common_names(old, new)
     value_type, origins = _common_type(old, new), Origins(style, old, new)
     functions, detail = Functions(origins), detail_of(style, old, new)
 

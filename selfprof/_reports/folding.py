@@ -11,12 +11,12 @@ from selfprof._reports.origins import Origins, has_python, is_interpreter
 from selfprof._reports.style import Detail, Style
 from selfprof._support.memo import Memo, numbering
 from selfprof._support.pacing import breathe, paced
+from selfprof._symbols import builtins
 
 COLLECTION = "[garbage collection]"
 UNKNOWN_IMPORT = "[import]"  # finding or loading a module whose code has not begun to run
 ABOUT_NATIVE = (markers.NATIVE_GAP, "[anonymous code]")
 
-_BUILTIN = "[builtin]"  # the system name of a frame that has a built-in's Python name
 _EVAL_LOOP = "_PyEval_EvalFrameDefault"
 _IMPORT_FILES = ("<frozen importlib._bootstrap", "<frozen zipimport")
 _COLLECTOR = re.compile(r"_?PyGC_Collect|_Py_RunGC|gc_collect|gc\.collect\Z")
@@ -106,7 +106,7 @@ class _Folder:
         in_interpreter = is_interpreter(frame.library)
         if in_interpreter and _COLLECTOR.match(frame.name):
             return _Role.COLLECTOR
-        if frame.system_name == _BUILTIN:
+        if frame.system_name == builtins.SYSTEM_NAME:
             return _Role.BUILTIN
         if in_interpreter or _UNNAMED.match(frame.name):
             return _Role.INSIDE

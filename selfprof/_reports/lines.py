@@ -24,15 +24,17 @@ def own_lines(folded: ProfileData, origins: Origins) -> list[OwnLine]:
     """The costliest first. A sample counts for its innermost line of the user's."""
 
     def line_and_callee(stack: tuple[int, ...]) -> tuple[Frame, str] | None:
-        callee = wrapper = ""
+        python = native = wrapper = ""  # the outermost of each: `list(rows)` is about `rows`
         for index in stack:
             for frame in folded.locations[index].frames:
                 if frame.line and origins(frame) == "user":
-                    return frame, callee or wrapper
-                if is_telling(frame.name, frame.kind):
-                    callee = frame.name
+                    return frame, python or native or wrapper
+                if not is_telling(frame.name, frame.kind):
+                    wrapper = frame.name if frame.kind == "python" else wrapper
                 elif frame.kind == "python":
-                    wrapper = frame.name
+                    python = frame.name
+                else:
+                    native = frame.name
         return None
 
     found = Memo(line_and_callee)

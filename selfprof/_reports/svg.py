@@ -24,7 +24,7 @@ _GRAPH_WIDTH = _WIDTH - 2 * _MARGIN
 _ROW = 17
 _CHARACTER = 6.7  # the advance of an 11 px monospaced font, rounded up
 _MIN_SHARE = 0.3 / _GRAPH_WIDTH
-_DOTTED = re.compile(r"[\w.<>]+", re.ASCII)
+_DOTTED = re.compile(r"[\w.<>]+(:\d+)?", re.ASCII)
 
 _Color = tuple[int, int, int]
 _NEUTRAL = (212, 215, 220)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from selfprof._model import label_keys, markers
 from selfprof._model.profile import WALL, Frame, IndexedSample, Location, ProfileData, ValueType
 from selfprof._reports.folding import detail_of, fold
-from selfprof._reports.origins import Origin, Origins
+from selfprof._reports.origins import Origin, Origins, is_interpreter
 from selfprof._reports.style import DEFAULT, Style
 from selfprof._support.errors import FormatError
 from selfprof._support.pacing import breathe
+from selfprof._symbols import builtins
 
 Stack = tuple[int, ...]
 """Indexes into a list of functions, root first."""
@@ -25,10 +26,13 @@ class Function(NamedTuple):
     filename: str
     first_line: int
     library: str
+    is_builtin: bool = False
 
     @property
     def place(self) -> str:
         """Where to find it, in short."""
+        if self.is_builtin and is_interpreter(self.library):
+            return "built-in"
         if self.filename and (self.origin != "native" or not self.library):
             name = self.filename.rpartition("/")[2]
             return f"{name}:{self.first_line}" if self.first_line else name
@@ -47,9 +51,11 @@ class Functions:
     def index(self, frame: Frame) -> int:
         index = self._by_name.setdefault(frame.name, len(self.all))
         if index == len(self.all):
-            origin = self._origins(frame)
+            origin, is_builtin = self._origins(frame), frame.system_name == builtins.SYSTEM_NAME
             self.all.append(
-                Function(frame.name, origin, frame.filename, frame.first_line, frame.library)
+                Function(
+                    frame.name, origin, frame.filename, frame.first_line, frame.library, is_builtin
+                )
             )
         return index
 

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from reports.profiles import MS, contended, deep, hostile, profile, row_of
 
-from selfprof._model.profile import SAMPLES, ValueType
+from selfprof._model.profile import SAMPLES, Frame, ValueType
+from selfprof._reports.alignment import Lines
 from selfprof._reports.comparison import compare
 
 FILES = ("diff", "old.pb.gz", "new.pb.gz")
@@ -40,6 +41,28 @@ def test_the_threshold_is_a_share_of_the_old_total(cli, threshold, status):
 def test_noise_improvement_and_a_renamed_caller_pass_any_threshold(cli):
     new = profile(("app.start;app.parse", 500), ("app.start;app.same", 9300))
     assert "Nothing grew" in cli(*FILES, "--threshold=0", old=before(), new=new).out
+
+
+def test_a_lambda_that_only_moved_is_no_regression(cli):
+    old, new = (
+        profile((f"app.main;app.<lambda>:{line}", 5000), ("app.main;app.<lambda>:3", 900))
+        for line in (16, 18)
+    )
+    out = cli(*FILES, "--threshold=0", old=old, new=new).out
+    assert row_of(out, "app.<lambda>")[:4] == ["5.00", "s", "5.00", "s"]
+    assert row_of(out, "app.<lambda>:3")[:4] == ["900", "ms", "900", "ms"]
+
+
+def test_lines_that_moved_within_a_function_are_found_by_what_they_call():
+    def at(line):
+        return Frame("app.<module>", "python", "/srv/app.py", line, 1)
+
+    def side(read, sort, plain):
+        rows = ([at(read), "lib.read"], 100), ([at(sort), "lib.sort"], 100), ([at(plain)], 100)
+        return profile(*rows)
+
+    lines = Lines(side(5, 6, 7), side(5, 9, 10), 30 * MS)
+    assert [lines.place(at(it))[1] for it in (2, 5, 6, 7)] == [2, 5, 9, 10]
 
 
 def test_growth_spread_over_many_callees_fails_the_threshold(cli):

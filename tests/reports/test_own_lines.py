@@ -25,7 +25,7 @@ def test_it_leads_and_has_each_lines_source_and_what_it_mostly_calls(cli):
     path.write_text("def work():\n    rows = query(1)\n    total = 1 + 1\n")
     wrapper = at(5, f"{SITE}/lib.py", "lib.deprecated.<locals>.wrapper")
     data = profile(
-        ([at(2, path), wrapper, "lib.query", "step"], 600),
+        ([at(2, path), "list", wrapper, "lib.query", "step"], 600),
         ([at(2, path), "lib.other"], 200),
         ([at(3, path)], 150),
         ("lib.idle", 50),

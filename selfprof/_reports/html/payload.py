@@ -9,11 +9,11 @@ from selfprof._model.profile import (
     CPU,
     SAMPLES,
     WALL,
-    Frame,
     IndexedSample,
     ProfileData,
     ValueType,
 )
+from selfprof._reports import alignment
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.html.tables import Tables, packed
@@ -31,6 +31,8 @@ from selfprof._reports.view import shown_samples, shown_type
 from selfprof._reports.words import NANOSECONDS, printable
 from selfprof._support.memo import Memo, numbering
 from selfprof._support.pacing import paced
+
+_LANDMARK_SAMPLES = 3
 
 
 def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
@@ -63,9 +65,10 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
     sides = comparison.old, comparison.new
     old, new = (it.data._replace(samples=shown_samples(it.data)) for it in sides)
     origins = Origins(comparison.style, old, new)
-    tables, aligned = Tables(origins), _alignment(new)
+    tables = Tables(origins)
+    lines = alignment.Lines(old, new, _LANDMARK_SAMPLES * max(it.quantum for it in sides))
     tables.add(fold(new, origins), new)  # first, so that functions have their new lines
-    tables.add(fold(old, origins), old, aligned)
+    tables.add(fold(old, origins), old, lines.place)
     values = _column(new.samples, -1) + array("d", [0]) * len(old.samples)
     baseline = array("d", [0]) * len(new.samples) + _column(old.samples, -1, comparison.old.scale)
     before, after = (summarize(it.data) for it in sides)
@@ -91,25 +94,6 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
         "detail": detail_of(comparison.style, old, new),
         **tables.packed(new.start_ns if source else None),
     }
-
-
-def _alignment(new: ProfileData) -> Callable[[Frame], tuple[str, int]]:
-    """Tells where an old frame's line is now: as far from its function's start as it was."""
-    starts: dict[str, set[tuple[str, int]]] = {}
-    for location in paced(new.locations):
-        for frame in location.frames:
-            starts.setdefault(frame.name, set()).add((frame.filename, frame.first_line))
-
-    def place(frame: Frame) -> tuple[str, int]:
-        now = starts.get(frame.name, set())
-        if not frame.line or (frame.filename, frame.first_line) in now:
-            return frame.filename, frame.line
-        if len(now) != 1:  # no file has this name, so it gets no source, which would be the new
-            return f"{frame.filename} (old)", frame.line
-        ((filename, first_line),) = now
-        return filename, frame.line + first_line - frame.first_line
-
-    return place
 
 
 def _cpu_split(

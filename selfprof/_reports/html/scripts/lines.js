@@ -41,7 +41,11 @@ function showLines(selection, chosen) {
   fillTable(table, [...headings, "Line", ""], rows);
   if (profile.comparison) {
     about.append(
-      element("p", "muted", "Old lines go by their distance from the function's start."),
+      element(
+        "p",
+        "muted",
+        "Old lines are matched by their place in their function, and by what they call.",
+      ),
     );
   }
   const scroller = panel.appendChild(element("div", "scroll", table));

@@ -12,10 +12,13 @@ function ownLines(selection) {
   const outside = emptySum();
   for (const stack of selection.stacks) {
     const sum = selection.byStack.at(stack);
-    let [at, callee, wrapper] = [starts[stack + 1] - 1];
+    let [at, python, native, wrapper] = [starts[stack + 1] - 1];
     for (; at >= starts[stack] && !(isUser[calls[at]] && frames[3 * callFrames[at] + 2]); at--) {
-      if (functions[calls[at]].isTelling) callee = calls[at];
-      else if (functions[calls[at]].origin === "library") wrapper = calls[at];
+      const { isTelling, origin } = functions[calls[at]];
+      const isPython = origin === "library" || origin === "user";
+      if (!isTelling) wrapper = isPython ? calls[at] : wrapper;
+      else if (isPython) python = calls[at];
+      else native = calls[at];
     }
     if (at < starts[stack]) {
       grow(outside, sum);
@@ -28,7 +31,8 @@ function ownLines(selection) {
     }
     const found = grow(lines.get(key), sum);
     addUp(found.functions, called, sum.weight);
-    if ((callee ??= wrapper) !== undefined) addUp(found.callees, callee, sum.weight);
+    const callee = python ?? native ?? wrapper;
+    if (callee !== undefined) addUp(found.callees, callee, sum.weight);
   }
   const sorted = [...lines.values()].sort((a, b) => selection.order(a, b));
   for (const it of sorted) it.called = largest(it.functions, 1)[0][0];

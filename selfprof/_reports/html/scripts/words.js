@@ -47,7 +47,7 @@ function relative(old, now) {
   return `${now >= old ? "+" : ""}${DECIMALS[1].format((100 * (now - old)) / Math.abs(old))}%`;
 }
 
-const isDotted = (name) => /^[\w.<>]+$/.test(name);
+const isDotted = (name) => /^[\w.<>]+(:\d+)?$/.test(name);
 
 // Of a C++ signature, the qualified name with "<…>" and "(…)". Other names stay.
 function withoutArguments(name) {
