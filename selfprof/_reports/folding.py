@@ -48,22 +48,27 @@ def detail_of(style: Style, *profiles: ProfileData) -> Detail:
 
 
 def fold(data: ProfileData, origins: Origins, detail: Detail = "folded") -> ProfileData:
-    """The same samples in the same order. A profile of another language stays as it is."""
-    if detail == "all" or not has_python(data):
+    """The same samples in the same order. Locations are only added, so many stacks stay."""
+    if detail == "all" or not has_python(data):  # another language has other insides
         return data
     folder = _Folder(data.locations, origins, python_only=detail == "python")
     running, waiting = Memo(folder.running), Memo(folder.waiting)
-    samples = [
-        IndexedSample(
-            (running if _WAITS.isdisjoint(labels) else waiting)[stack], labels, values, time
-        )
-        for stack, labels, values, time in paced(data.samples)
-    ]
-    return data._replace(locations=[Location((it,)) for it in folder.frames], samples=samples)
+    samples = []
+    for sample in paced(data.samples):
+        stack, labels, values, time_ns = sample
+        if not folder.plain.issuperset(stack):
+            stack = (running if _WAITS.isdisjoint(labels) else waiting)[stack]
+            sample = IndexedSample(stack, labels, values, time_ns)
+        samples.append(sample)
+    added = [Location((it,)) for it in folder.frames]
+    return data._replace(locations=data.locations + added, samples=samples)
 
 
 class _Folder:
-    """Inside it, a stack is a list of numbers of frames, root first."""
+    """Inside it, a stack is a list of numbers of frames, root first.
+
+    The stacks that it returns are of locations that follow the profile's own, one for each frame.
+    """
 
     def __init__(self, locations: list[Location], origins: Origins, python_only: bool) -> None:
         self._origins, self._python_only = origins, python_only
@@ -73,32 +78,36 @@ class _Folder:
         self._numbers: Memo[Frame, int] = numbering()
         self.frames: list[Frame] = []
         self._roles: list[_Role] = []
-        self._plain = set[int]()  # a stack of only these needs no folding
+        self._first_index = len(locations)
+        self.plain = {  # a stack of only these locations needs no folding
+            index
+            for index in paced(range(len(locations)))
+            if all(it.kind == "python" and not _is_import(it) for it in locations[index].frames)
+        }
         self._of_location = Memo[int, list[int]](
             lambda index: [self._number(it) for it in reversed(locations[index].frames)]
         )
 
     def running(self, stack: tuple[int, ...]) -> tuple[int, ...]:
-        return (*reversed(self._folded(stack)),)
+        return (*map(self._first_index.__add__, reversed(self._folded(stack))),)
 
     def waiting(self, stack: tuple[int, ...]) -> tuple[int, ...]:
         """A wait ends at its Python caller."""
         kept = self.running(stack)
-        callers = (at for at, it in enumerate(kept) if self.frames[it].kind == "python")
+        kinds = (self.frames[it - self._first_index].kind for it in kept)
+        callers = (at for at, kind in enumerate(kinds) if kind == "python")
         return kept[next(callers, 0) :]
 
     def _number(self, frame: Frame) -> int:
         number = self._numbers[frame]
         if number == len(self.frames):
             self.frames.append(frame)
-            self._roles.append(role := self._role(frame))
-            if role in (_Role.USER, _Role.PYTHON):
-                self._plain.add(number)
+            self._roles.append(self._role(frame))
         return number
 
     def _role(self, frame: Frame) -> _Role:
         if frame.kind == "python":
-            if frame.filename.startswith(_IMPORT_FILES):
+            if _is_import(frame):
                 return _Role.IMPORT
             return _Role.USER if self._origins(frame) == "user" else _Role.PYTHON
         if frame.kind != "native":
@@ -117,8 +126,6 @@ class _Folder:
     def _folded(self, stack: tuple[int, ...]) -> list[int]:
         breathe()
         numbers = [*chain.from_iterable(map(self._of_location.__getitem__, reversed(stack)))]
-        if self._plain.issuperset(numbers):
-            return numbers
         kept = self._without_insides(self._with_import_rows(numbers))
         if self._python_only:
             kept = [it for it in kept if not _is_about_native(self.frames[it])]
@@ -180,6 +187,10 @@ def _folds(role: _Role, last: _Role | None, is_caller_kept: bool) -> bool:
         return not (is_caller_kept and last in (_Role.NATIVE, _Role.STRIPPED))
     # Such a library names only its entry points, which say no more than the built-in does.
     return role is _Role.STRIPPED and last is _Role.BUILTIN
+
+
+def _is_import(frame: Frame) -> bool:
+    return frame.filename.startswith(_IMPORT_FILES)
 
 
 def _import_row(frames: Iterable[Frame]) -> Frame:

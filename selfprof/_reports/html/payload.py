@@ -55,7 +55,7 @@ def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
         "measures": measures,
         "timeline": _timeline(data),
         "detail": detail_of(style, data),
-        "application": printable(likely_application(data) or ""),
+        "application": "" if tables.has_own_code() else printable(likely_application(data) or ""),
         **tables.packed(data.start_ns if source else None),
     }
 

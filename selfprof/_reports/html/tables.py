@@ -51,27 +51,31 @@ class Tables:
         }
 
     def add(self, folded: ProfileData, whole: ProfileData, place: _Place = _OWN_PLACE) -> None:
-        """One profile, at both levels of detail."""
-        self._add_stacks(self._folded, folded, place)
-        self._add_stacks(self._all, whole, place)
-        self._sample_labels.extend(self._label_sets[it.labels] for it in paced(whole.samples))
+        """One profile, at both levels of detail. `folded` has the locations of both.
 
-    def _add_stacks(self, stacks: "_Stacks", data: ProfileData, place: _Place) -> None:
-        """Only locations in use are taken: what a filter dropped must not be in the file."""
+        Only those in use are taken: what a filter dropped must not be in the file.
+        """
 
         def numbers(index: int) -> bytes:
-            frames = reversed(data.locations[index].frames)
+            frames = reversed(folded.locations[index].frames)
             return array("I", [self._frame_number(it, place) for it in frames]).tobytes()
 
         frames_of = Memo(numbers).__getitem__
-        for sample in data.samples:
+        for short, full in zip(folded.samples, whole.samples, strict=True):
             breathe()
-            stacks.add(b"".join(map(frames_of, reversed(sample.stack))))
+            self._folded.add(stack := b"".join(map(frames_of, reversed(short.stack))))
+            if short is not full:
+                stack = b"".join(map(frames_of, reversed(full.stack)))
+            self._all.add(stack)
+            self._sample_labels.append(self._label_sets[full.labels])
 
     def _frame_number(self, frame: Frame, place: _Place) -> int:
         filename, line = place(frame)
         line = line if 0 <= line <= _MAX_LINE else 0
         return self._frames[self._functions.index(frame), self._files[filename], line]
+
+    def has_own_code(self) -> bool:
+        return any(it.origin == "user" for it in self._functions.all)
 
     def packed(self, source_start_ns: int | None) -> dict[str, Any]:
         """Source is read if the profile's start is given, which tells a file that has changed."""

@@ -9,6 +9,21 @@ function ownLines(selection) {
   const { starts, calls, callFrames } = selection.level.stacks;
   const isUser = marksOf(functions, "user");
   const lines = new Map();
+  const lineOfFrame = new Array(frames.length / 3);
+  const lineOf = (frame) => {
+    const [file, line] = [frames[3 * frame + 1], frames[3 * frame + 2]];
+    const key = `${file}:${line}`;
+    const made = {
+      value: 0,
+      baseline: 0,
+      weight: 0,
+      file,
+      line,
+      functions: new Map(),
+      callees: new Map(),
+    };
+    return lines.get(key) ?? lines.set(key, made).get(key);
+  };
   const outside = emptySum();
   for (const stack of selection.stacks) {
     const sum = selection.byStack.at(stack);
@@ -24,13 +39,8 @@ function ownLines(selection) {
       grow(outside, sum);
       continue;
     }
-    const [called, file, line] = frames.subarray(3 * callFrames[at], 3 * callFrames[at] + 3);
-    const key = `${file}:${line}`;
-    if (!lines.has(key)) {
-      lines.set(key, { ...emptySum(), file, line, functions: new Map(), callees: new Map() });
-    }
-    const found = grow(lines.get(key), sum);
-    addUp(found.functions, called, sum.weight);
+    const found = grow((lineOfFrame[callFrames[at]] ??= lineOf(callFrames[at])), sum);
+    addUp(found.functions, calls[at], sum.weight);
     const callee = python ?? native ?? wrapper;
     if (callee !== undefined) addUp(found.callees, callee, sum.weight);
   }
