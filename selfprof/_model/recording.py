@@ -14,7 +14,7 @@ from selfprof._support.text import Labels
 class Module(NamedTuple):
     """One load of an ELF object. Loading the same file again gives another `generation`."""
 
-    path: str  # "[vdso]" for the vDSO
+    path: str  # "[vdso]" for the vDSO, "[jit]" for an object that a JIT registered
     build_id: str  # hex, or ""
     bias: int  # run-time address minus the address in the file
     start: int  # run-time extent of the executable segments
@@ -23,7 +23,7 @@ class Module(NamedTuple):
     generation: int = 0
     inode: int = 0  # of the mapped file, to recognize one without a build id; 0 if unknown
     interpreter: bool = False  # holds CPython's eval loop
-    image: bytes = b""  # the whole ELF image, if no file holds it (the vDSO)
+    image: bytes = b""  # the whole ELF image, if no file holds it
 
 
 class Code(NamedTuple):

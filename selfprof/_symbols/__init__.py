@@ -9,4 +9,5 @@ names        turns a symbol into a frame's name, with `demangle`
 source       adds files, lines and inlined functions from `dwarf`, within a time budget
 cython_lines turns the lines of Cython's C into those of its source
 perf_map     JIT code and the kernel, which only the recording machine can name
+switches     says what would make a JIT name its code
 """

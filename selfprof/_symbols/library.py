@@ -22,7 +22,8 @@ class Library:
     def __init__(self, module: Module, files: ModuleFiles) -> None:
         self.files = files
         self.problem = ""
-        self.may_have_dwarf = True  # until a search has found none
+        # Until a search has found none. A JIT's is not relocated, and would give false lines.
+        self.may_have_dwarf = module.path != "[jit]"
         self._tables: list[SymbolTable] = []
         self._stubs: list[range] = []
         try:

@@ -4,7 +4,7 @@ import re
 
 from selfprof._support.pacing import breathe
 from selfprof._support.text import valid_text
-from selfprof._symbols.demangle import cxx, cython, rust, rust_brief
+from selfprof._symbols.demangle import cxx, cython, numba, rust, rust_brief
 
 MAX_NAME_BYTES = 1024
 _MAX_MANGLED_CHARACTERS = 8192
@@ -25,6 +25,8 @@ def _without_suffixes(symbol: str) -> str:
 def _demangled(symbol: str, library: str) -> str | None:
     if symbol.startswith("__pyx_"):
         return cython.demangle(symbol, library.rpartition("/")[2].partition(".")[0])
+    if library == "[jit]" and (name := numba.demangle(symbol[:_MAX_MANGLED_CHARACTERS])):
+        return name
     if not symbol.startswith(("_Z", "_R")) or len(symbol) > _MAX_MANGLED_CHARACTERS:
         return None
     if name := rust.demangle(symbol):

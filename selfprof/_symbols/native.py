@@ -65,7 +65,8 @@ class NativeNamer:
 
     def library(self, module: Module, recorded_ns: int) -> Library:
         # Without a build id, each load may be of other contents.
-        key = module.path, module.build_id or (module.inode, module.generation), self._search
+        contents = module.build_id or module.image or (module.inode, module.generation)
+        key = module.path, contents, self._search
         library = self._libraries.get(key)
         if library is None:
             library = Library(module, ModuleFiles(module, self._search, recorded_ns))

@@ -8,6 +8,7 @@ from selfprof._model.profile import Frame, Location
 from selfprof._model.recording import RawFrame, unpack_stack
 from selfprof._support.pacing import breathe
 from selfprof._symbols.builtins import SYSTEM_NAME
+from selfprof._symbols.demangle import numba
 from selfprof._symbols.hiding import is_cython_wrapper
 
 # Location 0 stands for a stack of which nothing is left. No frame maps to it, so 0 can also
@@ -58,11 +59,11 @@ class StackMap(dict[int, int]):
             self._cython_names.add(frame.name)
         if frame.name in self._cython_names:
             self._wrappers.update(self._builtins.pop(frame.name, ()))
-        if is_cython_wrapper(frame.system_name):
+        if is_cython_wrapper(frame.system_name) or numba.is_wrapper(frame.system_name):
             self._wrappers.add(index)
 
     def _without_repeating_wrappers(self, stack: tuple[int, ...]) -> tuple[int, ...]:
-        """Cython makes a built-in and two C functions of one `def`. That looks like recursion."""
+        """Cython and Numba make several functions of one `def`, which looks like recursion."""
         kept = [stack[0]]
         for callee, index in pairwise(stack):
             if index not in self._wrappers or self._name(index) != self._name(callee):

@@ -23,8 +23,8 @@ from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.perf_map import VolatileNames
 from selfprof._symbols.python import Namesakes, python_location
 from selfprof._symbols.stacks import StackMap, marker_location
+from selfprof._symbols.switches import ANONYMOUS_CODE, switch_notices
 
-ANONYMOUS_CODE = "[anonymous code]"
 UNNAMED_KERNEL = "[kernel]"
 
 _MAX_KNOWN_FRAMES = 20_000
@@ -86,6 +86,7 @@ class Symbolizer:
             if len(self._known) > _MAX_KNOWN_FRAMES:
                 self._known = {}
             self._known.update(native.located)
+        notices += switch_notices(locations, samples)
         notices = [valid_text(it, 1024) for it in notices]
         memory = window.memory
         if memory and earlier:

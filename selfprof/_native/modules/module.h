@@ -12,11 +12,11 @@ struct module_info {
     uintptr_t start, end; /* extent of the executable segments */
     uint64_t file_offset; /* of start */
     uint64_t inode;       /* of the mapped file; may be 0 if there is a build id */
-    uintptr_t image;      /* the vDSO's whole ELF image; else 0 */
+    uintptr_t image;      /* the whole ELF image of the vDSO or a JIT's object; else 0 */
     size_t image_size;
     uint8_t build_id[32];
     uint32_t build_id_size;
-    const char *path; /* absolute, or "[vdso]" */
+    const char *path; /* absolute, "[vdso]" or "[jit]" */
 };
 
 /* Bytes that tell a module from another one at the same address: the build id, if it has one. */
@@ -36,6 +36,10 @@ struct module {
     /* A handler that finds no FDE asks for the index, and the next refresh builds it. */
     atomic_bool index_wanted;
     struct frame_index *_Atomic index;
+
+    /* Of a JIT's object: where its functions start, sorted. Some of them have no FDE. */
+    uintptr_t *functions;
+    size_t function_count;
 
     /* For modules_refresh alone. */
     bool index_tried;

@@ -4,6 +4,7 @@
 #include "modules/modules.h"
 
 #include "base/records.h"
+#include "modules/generated.h"
 #include "modules/scan.h"
 #include "unwind/eh_frame_index.h"
 
@@ -75,6 +76,7 @@ void modules_want_index(struct module *module) {
 
 static uint32_t last_id, last_version;
 static unsigned long long published_loads, published_unloads;
+static unsigned long long generated_changes, published_generated;
 static int64_t no_unloads_from_ns, no_unloads_until_ns;
 static struct module *unloaded[UNLOADED_KEPT];
 static size_t unloaded_count;
@@ -160,8 +162,28 @@ static int by_start(const void *left, const void *right) {
     return (a->start > b->start) - (a->start < b->start);
 }
 
+static void add_generated_objects(struct snapshot *snapshot) {
+    size_t count;
+    for (const struct generated_object *it = generated_objects(&count); count--; it++) {
+        for (size_t i = 0; i < it->segment_count; i++) {
+            it->module->info.id = it->module->info.id ? it->module->info.id : ++last_id;
+            it->module->references++;
+            snapshot->ranges[snapshot->count++] = it->segments[i];
+        }
+    }
+}
+
+static void consider_new_libraries(const struct snapshot *snapshot, uint32_t first_new_id) {
+    for (const struct code_range *it = snapshot->ranges; it < snapshot->ranges + snapshot->count;
+         it++)
+        if (it->module->info.id >= first_new_id && it->module->info.start == it->start)
+            generated_consider(it->module);
+}
+
 static void publish(struct snapshot *snapshot, const struct scan *scan, int64_t began_ns) {
-    size_t segments = 1;
+    size_t generated;
+    generated_objects(&generated);
+    size_t segments = 1 + generated * MAX_CODE_SEGMENTS;
     for (size_t i = 0; i < scan->count; i++)
         segments += scan->sightings[i].segment_count;
     if (!(snapshot->ranges = malloc(segments * sizeof *snapshot->ranges)))
@@ -175,13 +197,16 @@ static void publish(struct snapshot *snapshot, const struct scan *scan, int64_t 
             module->references++;
         }
     }
+    add_generated_objects(snapshot);
     qsort(snapshot->ranges, snapshot->count, sizeof *snapshot->ranges, by_start);
     consult_maps(snapshot, first_new_id);
+    consider_new_libraries(snapshot, first_new_id);
     if (published_loads && scan->unloads != published_unloads) {
         unloading_seen = true;
         no_unloads_from_ns = clock_ns(CLOCK_MONOTONIC);
     }
     no_unloads_until_ns = began_ns;
+    published_generated = generated_changes;
     published_loads = scan->loads;
     published_unloads = scan->unloads;
     snapshot->version = ++last_version;
@@ -192,10 +217,18 @@ static void publish(struct snapshot *snapshot, const struct scan *scan, int64_t 
 static void retire(struct module *module) {
     eh_frame_index_free(module->index);
     struct module **oldest = &unloaded[unloaded_count++ % UNLOADED_KEPT];
-    if (*oldest)
+    if (*oldest) {
+        generated_free_image(*oldest);
         free((char *)(*oldest)->info.path);
+    }
     free(*oldest);
     *oldest = module;
+}
+
+static void release_generated(struct module *module) {
+    no_unloads_from_ns = clock_ns(CLOCK_MONOTONIC);
+    if (--module->references == 0)
+        retire(module);
 }
 
 /* Empties the snapshots that nobody reads any more, and returns one of them. */
@@ -230,7 +263,9 @@ unsigned long long modules_refresh(void) {
     static struct scan scan; /* keeps the last sizes, so that one pass is usually enough */
     int64_t began_ns = clock_ns(CLOCK_MONOTONIC);
     unsigned long long changes = modules_scan_changes();
-    if (current == &empty_snapshot || changes != published_loads + published_unloads) {
+    generated_changes += generated_refresh(release_generated);
+    if (current == &empty_snapshot || changes != published_loads + published_unloads ||
+        generated_changes != published_generated) {
         struct snapshot *spare = reclaim();
         if (spare && modules_scan(&scan))
             publish(spare, &scan, began_ns);
@@ -240,7 +275,7 @@ unsigned long long modules_refresh(void) {
     }
     if (atomic_exchange(&any_index_wanted, false))
         build_wanted_indexes(current);
-    return changes;
+    return changes + generated_changes;
 }
 
 uint32_t modules_find(uintptr_t address) {

@@ -5,7 +5,7 @@
 
 #include "modules/module.h"
 
-/* Publish a new snapshot if a library was loaded or unloaded. Nearly free if none was.
+/* Publish a new snapshot if a library or a JIT's object came or went. Nearly free if none did.
  * Returns the number of loads and unloads so far. */
 unsigned long long modules_refresh(void);
 

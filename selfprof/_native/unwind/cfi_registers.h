@@ -54,6 +54,11 @@ bool arch_follows_call(struct cfi_reader *code, uintptr_t pc, uintptr_t *target)
 /* If a few plain instructions lead from pc out of the function, the row that they imply. */
 bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *);
 
+/* The row at `pc` in a function that LLVM compiled, from as much of its prologue as lies before
+ * that. After a call, it counts the arguments that were pushed for it. False if that cannot be
+ * told. */
+bool arch_read_prologue(struct cfi_reader *, uintptr_t function, uintptr_t pc, struct cfi_row *);
+
 /* If the address is in the call that a program's _start makes, where _start begins. Else 0. */
 uintptr_t arch_find_entry(struct cfi_reader *code, uintptr_t address, uintptr_t lowest);
 

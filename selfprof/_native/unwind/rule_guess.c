@@ -6,6 +6,7 @@ enum {
     MAX_FOREIGN_FRAME = 128, /* and in another thread's stack, each is a system call */
     MAX_RECORD_DISTANCE = 65536,
     MAX_BARE_LEAF = 4096,
+    MAX_PUSHED_ARGUMENTS = 512, /* in bytes */
 };
 
 void guess_begin(struct guess *guess) {
@@ -161,9 +162,60 @@ static bool by_frame_pointer(struct guess *guess, struct lookup *lookup,
     return true;
 }
 
+/* 0 unless the address is in a JIT's object. */
+static uintptr_t generated_function_at(const struct lookup *lookup, uintptr_t address) {
+    const struct module *module = module_at(lookup, address);
+    size_t low = 0, high = module ? module->function_count : 0;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (module->functions[middle] <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low ? module->functions[low - 1] : 0;
+}
+
+static bool leads_to_caller(struct guess *guess, const struct lookup *lookup,
+                            const struct registers *registers, struct memory *memory,
+                            bool only_generated) {
+    uintptr_t cfa, pc, ignored;
+    if (registers_get(registers, memory, guess->row.cfa_register, &cfa) != CFI_OK)
+        return false;
+    cfa += guess->row.cfa_offset;
+    return cfa % 16 == 0 && memory_read_word(memory, cfa - WORD, &pc) &&
+           (only_generated ? generated_function_at(lookup, pc - 1) != 0
+                           : module_at(lookup, pc - 1) != NULL) &&
+           arch_follows_call(&guess->code, pc, &ignored);
+}
+
+/* LLVM writes no FDE for a function that cannot throw, as most of Numba's are. An interrupted one
+ * may be on a path that has no frame, or be pushing the arguments of a call. */
+static bool prologue_is_known(struct guess *guess, const struct lookup *lookup,
+                              const struct registers *registers, struct memory *memory) {
+    uintptr_t function = generated_function_at(lookup, registers->pc - !registers->interrupted);
+    if (!function || !arch_read_prologue(&guess->code, function, registers->pc, &guess->row))
+        return false;
+    if (leads_to_caller(guess, lookup, registers, memory, false))
+        return true;
+    if (!registers->interrupted || guess->row.cfa_register != REGISTER_SP)
+        return false;
+    if (arch_read_prologue(&guess->code, function, function, &guess->row) &&
+        leads_to_caller(guess, lookup, registers, memory, true))
+        return true;
+    arch_read_prologue(&guess->code, function, registers->pc, &guess->row);
+    for (size_t pushed = 0; pushed < MAX_PUSHED_ARGUMENTS; pushed += WORD) {
+        guess->row.cfa_offset += WORD;
+        if (leads_to_caller(guess, lookup, registers, memory, true))
+            return true;
+    }
+    return false;
+}
+
 bool guess_caller(struct guess *guess, struct lookup *lookup, struct registers *registers,
                   struct memory *memory) {
-    if (exit_is_in_sight(guess, registers, memory))
+    if (exit_is_in_sight(guess, registers, memory) ||
+        prologue_is_known(guess, lookup, registers, memory))
         return by_exit(guess, registers, memory);
     return by_frame_pointer(guess, lookup, registers, memory);
 }

@@ -121,4 +121,11 @@ uintptr_t arch_read_kernel(struct cfi_reader *code, uintptr_t address, uintptr_t
     return 0;
 }
 
+/* Frame records serve here. */
+bool arch_read_prologue(struct cfi_reader *code, uintptr_t function, uintptr_t pc,
+                        struct cfi_row *row) {
+    (void)code, (void)function, (void)pc, (void)row;
+    return false;
+}
+
 #endif

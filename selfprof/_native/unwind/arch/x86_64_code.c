@@ -11,6 +11,7 @@ enum {
     LONGEST_CALL = 7,
     MAX_EXIT_INSTRUCTIONS = 24,
     MAX_ENTRY = 48,
+    MAX_BEFORE_PROLOGUE = 512,
 
     KERNEL_ALIGNMENT = 512,
     KERNEL_PROLOGUE = 96, /* by here, the registers are saved */
@@ -174,6 +175,53 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
         return (accept(code, 0xc3, 1) || accept(code, 0x25ff, 2)) && finish_exit(code, row);
     }
     return false;
+}
+
+/* LLVM saves registers in this order. Returns whether it has found any, or a frame being made. */
+static bool read_saves(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) {
+    static const uint8_t order[] = {5, 15, 14, 13, 12, 3};
+    row->cfa_offset = 8;
+    for (size_t i = 0; i < sizeof order && code->at < pc; i++) {
+        unsigned opcode = 0x50 + (order[i] & 7u);
+        if (!(order[i] < 8 ? accept(code, opcode, 1) : accept(code, opcode << 8 | 0x41, 2)))
+            continue;
+        row->cfa_offset += 8;
+        restore(row, order[i], -row->cfa_offset);
+        if (i == 0 && code->at < pc && accept(code, 0xe58948, 3)) /* mov %rsp, %rbp */
+            row->cfa_register = REGISTER_FP;
+    }
+    if (code->at < pc && accept(code, 0xec8348, 3)) /* sub $byte, %rsp */
+        row->cfa_offset += (uint64_t)cfi_signed(code, 1);
+    else if (code->at < pc && accept(code, 0xec8148, 3)) /* sub $long, %rsp */
+        row->cfa_offset += (uint64_t)cfi_signed(code, 4);
+    else if (code->at < pc && accept(code, 0x50, 1)) /* push %rax, to align the stack */
+        row->cfa_offset += 8;
+    return row->cfa_offset > 8;
+}
+
+/* The prologue may come after an early exit. There, one or two bytes that look like it prove
+ * nothing. */
+bool arch_read_prologue(struct cfi_reader *code, uintptr_t function, uintptr_t pc,
+                        struct cfi_row *row) {
+    for (uintptr_t start = function;; start++) {
+        memset(row, 0, sizeof *row);
+        row->cfa_register = REGISTER_SP;
+        jump(code, start);
+        bool is_bare = start >= pc || start - function > MAX_BEFORE_PROLOGUE;
+        if (read_saves(code, is_bare ? start : pc, row) ? start == function || code->at > start + 2
+                                                        : is_bare)
+            break;
+    }
+    row->return_column = REGISTER_RETURN;
+    row->columns[REGISTER_RETURN] = (struct cfi_column){CFI_AT_OFFSET, (uint64_t)-8};
+    jump(code, pc);
+    if (row->cfa_register == REGISTER_FP)
+        row->cfa_offset = 16;
+    else if (row->cfa_offset > 8 && (accept(code, 0xc48348, 3) || accept(code, 0xc48148, 3))) {
+        jump(code, pc);
+        read_stack_adjustment(code, row);
+    }
+    return code->status == CFI_OK;
 }
 
 /* It begins `xor %ebp, %ebp; mov %rdx, %r9`, and has a hlt after its call. */
