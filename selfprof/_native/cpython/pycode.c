@@ -116,22 +116,23 @@ bool pycode_describe(struct memory *memory, uint64_t key, struct code_descriptio
     return whole;
 }
 
-/* dataclasses, attrs and namedtuple compile the same text for each class, and then give the class's
- * name to the function alone. */
+/* dataclasses, attrs, namedtuple and SQLAlchemy compile the same text for each class, and then give
+ * the class's name to the function alone. */
 __attribute__((noinline)) static void name_generated_method(struct memory *memory,
                                                             const PyCodeObject *code,
                                                             uintptr_t function,
                                                             struct text *texts) {
     struct text own = text_if_string(memory, (uintptr_t)code->co_name);
+    bool is_top_level = own.size == texts[PART_NAME].size;
     if (!TEXT_ENDS_WITH(memory, text_head(texts[PART_FILE], 1), "<") ||
-        !(TEXT_ENDS_WITH(memory, own, "__") || TEXT_ENDS_WITH(memory, own, "<lambda>")) ||
+        !(is_top_level || TEXT_ENDS_WITH(memory, own, "__")) ||
         object_type(memory, function) != (uintptr_t)&PyFunction_Type)
         return;
     struct text name =
         text_if_string(memory, FIELD_OR_0(memory, PyFunctionObject, function, func_qualname));
     struct text module =
         text_if_string(memory, FIELD_OR_0(memory, PyFunctionObject, function, func_module));
-    if (name.width > 1 || TEXT_ENDS_WITH(memory, name, "__")) {
+    if (name.size) {
         texts[PART_NAME] = name;
         texts[PART_MODULE] = module.size ? module : texts[PART_MODULE];
     }
