@@ -21,7 +21,8 @@ static struct frame builtin_called_by(struct python_stack *stack, struct memory 
     return (struct frame){key, 0, frame_tag(KIND_BUILTIN, role, 0)};
 }
 
-void callees_find(struct python_stack *stack, struct memory *memory, bool with_builtins) {
+__attribute__((noinline)) void callees_find(struct python_stack *stack, struct memory *memory,
+                                            bool with_builtins) {
     for (size_t i = 0, found = 0; i < stack->count && found < MAX_CALLEES; i++) {
         struct python_frame *frame = &stack->frames[i];
         if (!frame->key || frame->instruction == NO_INSTRUCTION)

@@ -33,6 +33,7 @@ struct walk {
     struct python_stack *stack;
     struct memory *memory;
     uintptr_t top, cframe, base_frame, exception_state;
+    const struct suspended_stack *suspended; /* or NULL */
     struct chunk newest;
     size_t found; /* frames met, which may be more than are kept */
     uintptr_t first_on_data_stack, first_generator; /* of those */
@@ -127,9 +128,23 @@ static void follow_cframe(struct walk *walk, const _PyInterpreterFrame *frame) {
 #endif
 }
 
+/* An entry frame lies on the C stack, so its start or all of it may have been moved. */
+static const void *read_moved_frame(struct walk *walk, uintptr_t address, char *buffer) {
+    size_t offset = address - walk->suspended->moved_from;
+    size_t moved = walk->suspended->moved_size - offset;
+    moved = moved < FRAME_HEADER_SIZE ? moved : FRAME_HEADER_SIZE;
+    bool is_read =
+        memory_read_checked(walk->memory, walk->suspended->moved_to + offset, buffer, moved) &&
+        memory_read_checked(walk->memory, address + moved, buffer + moved,
+                            FRAME_HEADER_SIZE - moved);
+    return is_read ? buffer : NULL;
+}
+
 static inline const _PyInterpreterFrame *read_frame(struct walk *walk, uintptr_t address,
                                                     bool proven) {
     void *buffer = walk->stack->buffers[0];
+    if (walk->suspended && address - walk->suspended->moved_from < walk->suspended->moved_size)
+        return read_moved_frame(walk, address, buffer);
     /* The likeliest junk, which may point into memory that another thread is unmapping. */
     if (HAS_CFRAME && !proven && address == walk->top &&
         !memory_is_direct(walk->memory, address, FRAME_HEADER_SIZE))
@@ -345,7 +360,8 @@ static bool name_frames(struct walk *walk) {
     return true;
 }
 
-void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t state) {
+__attribute__((noinline)) void pyframes_read(struct python_stack *stack, struct memory *memory,
+                                             uintptr_t state) {
     struct walk walk = {.stack = stack, .memory = memory};
     stack->count = 0;
     stack->cut_at = SIZE_MAX;
@@ -363,6 +379,19 @@ void pyframes_read(struct python_stack *stack, struct memory *memory, uintptr_t 
     gather_frames(&walk);
     if (!name_frames(&walk))
         stack->partial = true;
+}
+
+__attribute__((noinline)) void pyframes_read_suspended(struct python_stack *stack,
+                                                       struct memory *memory,
+                                                       const struct suspended_stack *suspended) {
+    struct walk walk = {.stack = stack, .memory = memory, .suspended = suspended};
+    stack->count = 0;
+    stack->partial = false;
+    walk.newest = read_chunk(memory, suspended->chunk, suspended->chunk_top);
+    if (follow_links(&walk, suspended->frame)) {
+        gather_frames(&walk);
+        name_frames(&walk);
+    }
 }
 
 struct frame pyframes_glimpse(struct python_stack *stack, struct memory *memory, uintptr_t state) {

@@ -35,6 +35,16 @@ struct python_stack {
 /* `state` is the thread's PyThreadState, or 0. */
 void pyframes_read(struct python_stack *, struct memory *, uintptr_t state);
 
+/* What a suspended greenlet has saved. Part of its C stack may have been moved to the heap. */
+struct suspended_stack {
+    uintptr_t frame, chunk, chunk_top;
+    uintptr_t moved_from, moved_to, moved_size;
+};
+
+/* Finds no frames unless they form a whole chain. Their anchors mean nothing. */
+void pyframes_read_suspended(struct python_stack *, struct memory *,
+                             const struct suspended_stack *);
+
 /* The innermost function of a thread that may be running, which `memory` must copy from. The
  * frame is of kind KIND_PYTHON, and its key is 0 if none was caught. Overwrites the stack. */
 struct frame pyframes_glimpse(struct python_stack *, struct memory *, uintptr_t state);

@@ -21,7 +21,7 @@ enum {
 
 static struct snapshot snapshots[SNAPSHOTS], empty_snapshot;
 static struct snapshot *_Atomic current = &empty_snapshot;
-static atomic_bool unloading_seen, any_index_wanted;
+static atomic_bool unloading_seen, greenlet_seen, any_index_wanted;
 
 struct snapshot *modules_acquire(void) {
     for (int try = 0; try < ACQUIRE_TRIES; try++) {
@@ -65,6 +65,10 @@ bool modules_come_and_go(void) {
     return unloading_seen;
 }
 
+bool modules_include_greenlet(void) {
+    return greenlet_seen;
+}
+
 void modules_want_index(struct module *module) {
     if (!module->index_wanted) {
         module->index_wanted = true;
@@ -104,6 +108,8 @@ static struct module *known_or_new(const struct module *seen) {
     module->info.id = ++last_id;
     module->info.path = path;
     module->identity = identity;
+    if (strstr(path, "/_greenlet."))
+        greenlet_seen = true;
     if (!module->eh_frame_hdr)
         modules_want_index(module);
     return module;

@@ -4,6 +4,7 @@
 
 #include "base/ring.h"
 #include "cpython/callees.h"
+#include "cpython/greenlets.h"
 #include "cpython/labels.h"
 #include "cpython/pystate.h"
 #include "modules/modules.h"
@@ -100,12 +101,37 @@ static struct merged interleave(struct stack *stack) {
     return (struct merged){out, placed};
 }
 
+/* Reads the callers of a greenlet that runs for a coroutine, and returns how many there are. Native
+ * frames beyond the greenlet's own are dropped: they are partly those of an earlier switch. */
+__attribute__((noinline)) static size_t read_driver(struct stack *stack) {
+    const struct python_stack *python = &stack->python;
+    struct suspended_stack suspended;
+    if (!modules_include_greenlet() || python->count == 0 || python->cut_at != SIZE_MAX)
+        return 0;
+    uintptr_t anchor = python->frames[python->count - 1].anchor;
+    uintptr_t top = greenlets_find_driver(&stack->memory, anchor, &suspended);
+    if (!top)
+        return 0;
+    stack->memory.syscalls_left += 256;
+    pyframes_read_suspended(&stack->driver, &stack->memory, &suspended);
+    if (stack->driver.count == 0 || stack->driver.count + python->count > MAX_PYTHON_FRAMES)
+        return 0;
+    for (size_t i = 0; i < stack->native_count; i++) {
+        if (stack->native[i].cfa > top) {
+            stack->native_count = i;
+            stack->native_stop = UNWIND_ROOT;
+        }
+    }
+    return stack->driver.count;
+}
+
 void stack_complete(struct stack *stack, uintptr_t state) {
     const struct python_stack *python = &stack->python;
     stack->memory.syscalls_left += 256; /* whatever unwinding used, Python frames get their share */
     pyframes_read(&stack->python, &stack->memory, state);
     callees_find(&stack->python, &stack->memory, stack->native_count > 0);
     stack->label_size = labels_read(&stack->memory, state, stack->labels);
+    size_t driver_count = read_driver(stack);
 
     struct merged merged = interleave(stack);
     struct frame *out = merged.end;
@@ -114,6 +140,8 @@ void stack_complete(struct stack *stack, uintptr_t state) {
             marker_frame(stack->native_stop == UNWIND_DEPTH ? MARKER_TRUNCATED : MARKER_NATIVE_GAP);
     for (size_t i = merged.python_count; i < python->count; i++)
         out = add_python(out, python, i);
+    for (size_t i = 0; i < driver_count; i++)
+        out = add_python(out, &stack->driver, i);
     if (python->partial && python->count == 0)
         *out++ = marker_frame(MARKER_PARTIAL);
     if (out == stack->frames)

@@ -15,6 +15,7 @@ struct stack {
     struct frame kernel_frames[MAX_KERNEL_FRAMES];
     struct native_frame native[MAX_NATIVE_FRAMES];
     struct python_stack python;
+    struct python_stack driver; /* of the coroutine that switched to the running greenlet */
     _Alignas(64) char unwind_scratch[];
 };
 
