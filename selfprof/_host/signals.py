@@ -1,20 +1,30 @@
-"""Hears of it before Python code sets a handler for one of our signals.
+"""Hears of it when Python code sets a handler for one of our signals, or blocks one.
 
-Otherwise the next sample would reach that handler, or kill the process. Celery's workers, for one,
-set a handler that exits.
+A new handler would get the next sample's signal: Celery's workers set one that exits. A blocked
+signal would stay pending, for `sigwait` to pass on or for the program that follows an `exec`.
 """
 
-import _signal  # type: ignore[import-not-found]  # `signal.signal` calls this
-from collections.abc import Callable
+import _signal  # type: ignore[import-not-found]  # the functions of `signal` call this
+from collections.abc import Callable, Iterable
 from functools import wraps
 
 
-def watch(hand_over: Callable[[object, Callable[[], object]], object]) -> None:
-    """From now on `signal.signal` calls `hand_over(number, install)`."""
-    install = _signal.signal
+def watch(
+    hand_over: Callable[[object, Callable[[], object]], object],
+    on_mask: Callable[[set[int]], None],
+) -> None:
+    """From now on `signal.signal` calls `hand_over(number, install)`, and `on_mask` gets the
+    signals that a thread has just blocked or unblocked."""
+    install, set_mask = _signal.signal, _signal.pthread_sigmask
 
     @wraps(install)
     def signal(number: object, handler: object, /) -> object:
         return hand_over(number, lambda: install(number, handler))
 
-    _signal.signal = signal
+    @wraps(set_mask)
+    def pthread_sigmask(how: int, mask: Iterable[int], /) -> set[int]:
+        before: set[int] = set_mask(how, mask)
+        on_mask(before ^ set_mask(_signal.SIG_BLOCK, ()))
+        return before
+
+    _signal.signal, _signal.pthread_sigmask = signal, pthread_sigmask

@@ -3,12 +3,14 @@
 #include <string.h>
 
 #include "base/ring.h"
-#include "cpython/post.h"
+#include "base/signals.h"
+#include "cpython/with_gil.h"
 #include "cpython/pystate.h"
 #include "fork.h"
 #include "heap/heap.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
+#include "sampling/kernel.h"
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
@@ -83,6 +85,7 @@ void sp_start(const struct sp_config *wanted) {
         counters.signal_taken = 0;
         modules_refresh();
         threads_scan(true);
+        threads_note_masks();
         if (config.wall)
             wall_begin();
         meters_begin_counting();
@@ -103,13 +106,18 @@ void sp_stop(void) {
     drain_ring();
     if (config.period)
         meters_count();
+    discard_pending_signals();
     config.period = broken ? config.period : 0;
     config.wall = false;
     pthread_mutex_unlock(&work_lock);
 }
 
 const char *sp_own_threads_start(uintptr_t exporter) {
-    return own_threads_start(watcher_run, exporter);
+    struct job waits = {"selfprof-waits", config.wall ? watcher_look_at_waits : NULL};
+    if (config.wall)
+        kernel_try_leaving_descriptors();
+    bool started = own_threads_start((struct job){"selfprof-watch", watcher_run}, waits, exporter);
+    return started ? NULL : "a thread could not be started";
 }
 
 struct sp_counters *sp_counters(void) {

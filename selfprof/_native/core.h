@@ -17,7 +17,14 @@ struct sp_config {
     int signal;      /* of the timers */
     int perf_signal; /* 0 for no perf events */
     bool kernel, native, wall;
+    bool user_time_only;
     bool interpreter_frames; /* keep its eval frames, and the places inside its other functions */
+};
+
+struct sp_kernel {
+    int64_t tick_ns;
+    bool interrupts_calls; /* a CPU timer may signal a thread that is about to block */
+    bool is_gvisor;
 };
 
 /* The values of a row. */
@@ -89,6 +96,7 @@ struct sp_counters {
     uint64_t threads_armed, threads_unarmed, threads_without_perf;
     uint64_t handler_ns;
     uint64_t signal_taken;
+    uint64_t own_threads_missing; /* 1 while they could not be started again after a fork */
     uint64_t activity; /* in wall mode: how often a look has found that a thread had run */
     uint64_t summons; /* how often the watcher has woken the exporter with a question or bad news */
     uint64_t heap_samples;
@@ -134,6 +142,8 @@ void sp_sample_here(void);
 /* Install our handler, for the life of the process. False if the signal is someone else's. */
 bool sp_claim_signal(int signal);
 
+const struct sp_kernel *sp_kernel(void);
+
 /* 0 if perf events would work with this configuration, else an errno. */
 int sp_try_perf(const struct sp_config *);
 
@@ -149,8 +159,11 @@ void sp_heap_stop(void);
 /* Arm the calling thread now, and let our signals through to it if asked. */
 void sp_thread_begin(bool unblock);
 
-/* Append the built-in function `post` to a Python list. It keeps the GIL, and never waits. */
-void sp_make_post(uintptr_t list);
+/* The calling thread has changed its mask. While it blocks our signals, it gets none. */
+void sp_thread_follow_mask(void);
+
+/* Put the functions of cpython/with_gil.c into a Python dict. */
+void sp_make_builtins(uintptr_t dict);
 
 /* A subscriber gets the rows from now on, until it is closed. Returns its number, or 0 without
  * memory. Once it has unsubscribed, calls with that number do nothing. */
@@ -190,7 +203,7 @@ struct sp_health sp_health(uint32_t subscriber);
 /* The address never changes. */
 struct sp_counters *sp_counters(void);
 
-/* Our two threads: the watcher, and the exporter, which calls the Python callable
+/* Our threads: the watcher, another in wall mode, and the exporter, which calls the Python callable
  * `exporter(turn)` each time that it is woken. */
 const char *sp_own_threads_start(uintptr_t exporter);
 void sp_own_threads_stop(void);
@@ -199,8 +212,9 @@ void sp_own_threads_stop(void);
 void sp_own_threads_pause(void);
 void sp_own_threads_resume(void);
 
-/* In the child of a fork by C, call `callable(0)` once Python runs again. It must live for good. */
-void sp_call_after_c_fork(uintptr_t callable);
+/* The host's thread calls `callable(0)` in the child of a fork by C, and when our threads cannot be
+ * started again. It must live for good. */
+void sp_call_for_attention(uintptr_t callable);
 
 /* Wake the exporter after this long, unless it is due sooner. */
 void sp_wake_exporter(int64_t delay_ns);
@@ -212,6 +226,9 @@ void sp_wake_exporter_on_activity(void);
  */
 bool sp_exporter_wait(uint32_t turn);
 bool sp_exporter_pause(uint32_t turn, int64_t ns);
+
+/* Wait until a descriptor can be read, or written. False if the time ran out. */
+bool sp_poll(int descriptor, bool writing, int milliseconds);
 
 /* Append (thread id, running event loop) to a Python list for each thread that has one. */
 void sp_list_event_loops(uintptr_t list);

@@ -1,7 +1,8 @@
 #include "fork.h"
 
 #include "base/signals.h"
-#include "cpython/post.h"
+#include "cpython/with_gil.h"
+#include "cpython/guest.h"
 #include "cpython/pystate.h"
 #include "heap/heap.h"
 #include "modules/modules.h"
@@ -20,7 +21,6 @@ static struct {
     sigset_t signals;
 } forking;
 
-static uintptr_t on_child;
 static bool unclean, is_new_child;
 
 static bool lock_within(pthread_mutex_t *lock, int64_t ns) {
@@ -49,7 +49,7 @@ static void before_fork(void) {
     forking.holds_patching = holds_patching;
     forking.holds_gate = holds_gate;
     forking.holds_work = holds_work;
-    forking.revive = config.period && on_child && holds_gate && pystate_on_main_thread();
+    forking.revive = config.period && holds_gate && pystate_on_main_thread();
     /* Copying a large address space takes longer than a period, and each signal restarts it. */
     sigset_t ours = sampling_signals();
     pthread_sigmask(SIG_BLOCK, &ours, &forking.signals);
@@ -68,12 +68,6 @@ static void after_fork(void) {
     pthread_sigmask(SIG_SETMASK, &signals, NULL);
 }
 
-static int revive(void *unused) {
-    (void)unused;
-    pystate_call(on_child, 0);
-    return 0;
-}
-
 /* As little as possible: most children are about to exec. sp_prepare does the rest. */
 static void after_fork_in_child(void) {
     handler_after_fork();
@@ -82,6 +76,7 @@ static void after_fork_in_child(void) {
     memory_after_fork();
     heap_after_fork_in_child(forking.holds_patching);
     post_allow(false);
+    guest_after_fork();
     config.period = 0;
     is_new_child = true;
     unclean |= !forking.holds_work;
@@ -94,7 +89,7 @@ static void after_fork_in_child(void) {
     if (!forking.holds_gate)
         pthread_mutex_init(&exporter_gate, NULL);
     if (forking.revive)
-        pystate_call_soon(revive);
+        pystate_call_soon(own_threads_call_for_attention);
     after_fork();
 }
 
@@ -108,8 +103,4 @@ bool fork_is_new_child(void) {
 
 bool fork_was_unclean(void) {
     return unclean;
-}
-
-void sp_call_after_c_fork(uintptr_t callable) {
-    on_child = callable;
 }

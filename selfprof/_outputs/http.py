@@ -12,7 +12,9 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any, TypeVar
 
-from selfprof._support.system import time
+from selfprof._native._core import lib
+from selfprof._record import guest
+from selfprof._support.system import os, time
 
 _MAX_HEAD_BYTES = 1 << 16
 _MAX_ANSWER_BYTES = 300
@@ -66,8 +68,13 @@ class Server:
             plain = None
             try:
                 plain = _socket.socket(family, kind, protocol)
-                plain.settimeout(_left(deadline) / min(len(self._addresses) - index, 2))
-                plain.connect(address)
+                plain.setblocking(False)
+                with suppress(BlockingIOError):
+                    plain.connect(address)
+                share = _left(deadline) / min(len(self._addresses) - index, 2)
+                _wait_for(plain, time.monotonic() + share, writing=True)
+                if code := plain.getsockopt(_socket.SOL_SOCKET, _socket.SO_ERROR):
+                    raise OSError(code, os.strerror(code))
                 return plain
             except OSError as error:
                 failure = error
@@ -102,17 +109,30 @@ def _left(deadline: float) -> float:
     return seconds
 
 
+def _wait_for(connection: _socket.socket, deadline: float, *, writing: bool) -> None:
+    """Not in the socket's own methods, where the host's garbage collector would stay held off."""
+    while not guest.wait(
+        lib.sp_poll, (connection.fileno(), writing, int(_left(deadline) * 1e3) + 1)
+    ):
+        pass
+
+
 class _Stream:
     def __init__(self, connected: _socket.socket, deadline: float) -> None:
         self._socket, self._deadline = connected, deadline
 
     def send(self, content: bytes) -> None:
-        self._socket.settimeout(_left(self._deadline))  # of the whole call
-        self._socket.sendall(content, _socket.MSG_NOSIGNAL)
+        rest = memoryview(content)
+        while rest:
+            _wait_for(self._socket, self._deadline, writing=True)
+            with suppress(BlockingIOError):
+                rest = rest[self._socket.send(rest, _socket.MSG_NOSIGNAL) :]
 
     def receive(self) -> bytes:
-        self._socket.settimeout(_left(self._deadline))
-        return self._socket.recv(_CHUNK_BYTES)
+        while True:
+            _wait_for(self._socket, self._deadline, writing=False)
+            with suppress(BlockingIOError):
+                return self._socket.recv(_CHUNK_BYTES)
 
 
 class _TlsStream(_Stream):

@@ -22,7 +22,7 @@ from selfprof._model.profile import (
     ValueType,
 )
 from selfprof._outputs.http import Server
-from selfprof._record import sampler
+from selfprof._record import guest, sampler
 from selfprof._support.errors import Error, OptionError
 from selfprof._support.memo import Memo
 from selfprof._support.options import Options
@@ -116,7 +116,7 @@ class Pyroscope:
                 ended.release()
 
         try:
-            thread.start_new_thread(last_try, ())
+            thread.start_new_thread(guest.as_guest, (last_try,))
         except RuntimeError:  # Python 3.12 starts no thread at exit
             last_try(lookup=False)
         in_time = ended.acquire(timeout=max(deadline - time.monotonic(), 0))
@@ -127,7 +127,7 @@ class Pyroscope:
     def _start_sending(self) -> None:
         with self._counting, suppress(RuntimeError):  # the next delivery, or `close`, tries again
             if self._waiting and not self._has_thread:
-                thread.start_new_thread(self._send_in_background, ())
+                thread.start_new_thread(guest.as_guest, (self._send_in_background,))
                 self._has_thread = True
 
     def _send_in_background(self) -> None:
@@ -137,6 +137,8 @@ class Pyroscope:
         finally:
             with self._counting:
                 self._has_thread = False
+        if not self._closed and time.monotonic() >= self._not_before:
+            self._start_sending()  # whatever came just after our last look
 
     def _send_all(self, deadline: Callable[[], float], lookup: bool) -> None:
         """Until the first failure that may pass."""

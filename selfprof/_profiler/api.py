@@ -88,9 +88,12 @@ class profile:
     def __init__(self, output: _Path | None = None, **options: Any) -> None:
         self._options = resolve({"output": output, **options})
         self._profile: Profile | None = None
+        self._was_entered = False
 
     @property
     def profile(self) -> Profile:
+        if self._profile is None and self._was_entered and not lifecycle.find(self):
+            self.__exit__()  # that was interrupted
         if self._profile is None:
             raise Error("the profile is ready only after the `with` block has ended")
         return self._profile
@@ -100,8 +103,13 @@ class profile:
         if lifecycle.find(self):
             raise Error("this profile() is in use: make another for each block")
         self._profile = None
-        lifecycle.begin(self, self._options)
-        return self
+        try:
+            lifecycle.begin(self, self._options)
+            self._was_entered = True
+            return self
+        except BaseException:  # such as Ctrl-C, after which the block does not run
+            lifecycle.end(self)
+            raise
 
     def __exit__(self, *exception: object) -> None:
         # In a forked child there is nothing to end: the block stayed with the parent.

@@ -1,6 +1,7 @@
 """Finds out what this machine allows, by trying it."""
 
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -29,7 +30,14 @@ def findings() -> Iterator[Finding]:
     except Error as error:
         yield Finding("sampling", False, str(error))
         return
-    from selfprof._record.plan import perf_refusal, tick_hz
+    from selfprof._native._core import lib
+    from selfprof._record.plan import EINTR_WARNING, USER_TIME_ONLY, perf_refusal, tick_hz
+
+    kernel = lib.sp_kernel()
+    # Under gVisor no setting brings perf events, and before Linux 5.13 none is enough.
+    release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    way_out = "use Linux 5.13 or later" if release < (5, 13) else ""
+    way_out = "run outside gVisor" if kernel.is_gvisor else way_out
 
     samples, whole = stats["samples"], stats["unwind_stops"]["root"]
     yield Finding(
@@ -39,6 +47,14 @@ def findings() -> Iterator[Finding]:
         "this sandbox does not deliver CPU timer signals",
     )
     yield Finding("tick rate", True, f"{tick_hz()} Hz: timers sample at up to this rate")
+    yield Finding(
+        "system calls",
+        not kernel.interrupts_calls,
+        (EINTR_WARNING if kernel.is_gvisor else USER_TIME_ONLY)
+        if kernel.interrupts_calls
+        else "sampling does not interrupt them",
+        way_out if kernel.is_gvisor else "use Linux 5.10 or later on x86-64, or 5.16 on aarch64",
+    )
     yield Finding(
         "native stacks",
         whole >= 0.9 * samples,
@@ -51,28 +67,30 @@ def findings() -> Iterator[Finding]:
         "perf events",
         not refusal,
         refusal or "rates up to 10000 Hz, and event=page-faults",
-        "sysctl kernel.perf_event_paranoid=2; in Docker, add --cap-add PERFMON",
+        way_out or "sysctl kernel.perf_event_paranoid=2; in Docker, add --cap-add PERFMON",
     )
     refusal = perf_refusal("cpu", kernel=True) or _kernel_names_refusal()
     yield Finding(
         "kernel frames",
         not refusal,
         refusal or "with kernel=True",
-        "run as root, or: sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
+        way_out or "run as root, or: sysctl kernel.perf_event_paranoid=1 kernel.kptr_restrict=0",
     )
     refusal = perf_refusal("cycles", kernel=False)
     yield Finding(
         "hardware counters",
         not refusal,
         refusal or "event=cycles, instructions, cache-misses or branch-misses",
-        "use a physical machine, or a virtual one that has a PMU, and allow perf events",
+        way_out or "use a physical machine, or a virtual one that has a PMU, and allow perf events",
     )
     sees_waits = os.access("/proc/thread-self/syscall", os.R_OK)
     yield Finding(
         "wall mode",
         sees_waits,
         "states, GIL blame and native frames" if sees_waits else "Python stacks and times only",
-        "mount /proc, and start the program as its final user rather than changing user",
+        way_out
+        if kernel.is_gvisor
+        else "mount /proc, and start the program as its final user rather than changing user",
     )
 
 

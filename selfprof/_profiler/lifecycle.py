@@ -13,6 +13,7 @@ from selfprof._outputs.output import FileOutput, Output, ProvisionalOutput
 from selfprof._outputs.paths import anchored
 from selfprof._profiler.session import Session
 from selfprof._record import sampler
+from selfprof._record.guest import uninterrupted
 from selfprof._support.errors import Error
 from selfprof._support.imports import standard_library
 from selfprof._support.options import Options
@@ -21,6 +22,10 @@ from selfprof._support.warnings import warn_once
 
 # Roles of which a process has at most one, and which a forked child carries on.
 STARTED, LAUNCHED = "start()", "selfprof run"
+
+_ALREADY_STARTED = (
+    "selfprof is already started: call stop() first, or use profile(), which may overlap"
+)
 
 AtExit = Callable[[Session, Profile], None]
 
@@ -33,6 +38,7 @@ class _Entry(NamedTuple):
 _lock = thread.RLock()
 _pid = os.getpid()
 _entries: dict[object, _Entry] = {}  # by role, or by any other object
+_stopped: dict[_Entry, object] = {}  # with their keys, until their outputs are closed
 _cleanups: list[Callable[[], None]] = []
 
 
@@ -40,23 +46,28 @@ def begin(
     key: object, options: Options, *, is_child: bool = False, at_exit: AtExit | None = None
 ) -> Session:
     forks.notice()
-    with _lock, standard_library():
-        if key in _entries:
-            raise Error(
-                "selfprof is already started: call stop() first, or use profile(), "
-                "which may overlap"
-            )
+    if key in _entries:
+        raise Error(_ALREADY_STARTED)
+    _finish(key)
+    with standard_library():
         session = Session(options, is_child=is_child or multiprocess.is_importing_main())
         if options.children:
             import multiprocessing.process  # noqa: F401 (now, or it would show in the profile)
         if key in (STARTED, LAUNCHED) and not options.output:
             encoder_for(PPROF)  # for the file that it leaves at exit
-        session.begin()
-        _entries[key] = _Entry(session, at_exit)
+    uninterrupted(_enter, key, _Entry(session, at_exit))
+    return session
+
+
+def _enter(key: object, entry: _Entry) -> None:
+    with _lock:
+        if key in _entries:
+            raise Error(_ALREADY_STARTED)
+        entry.session.begin()
+        _entries[key] = entry
         exits.call_at_exit(end_all, _expect_sudden_end)
         if key in (STARTED, LAUNCHED):
-            multiprocess.follow(key, session.options, _begin_in_child)
-        return session
+            multiprocess.follow(key, entry.session.options, _begin_in_child)
 
 
 def find(key: object) -> Session | None:
@@ -66,14 +77,33 @@ def find(key: object) -> Session | None:
 
 
 def end(key: object) -> Profile | None:
-    """None if this process has no such session."""
+    """None if this process has no such session. If it is interrupted, it can be called again."""
     forks.notice()
+    stopped = uninterrupted(_leave, key)
+    return _finish(key, stopped)
+
+
+def _leave(key: object) -> _Entry | None:
     with _lock:
         entry = _entries.pop(key, None)
-        if entry is None:
-            return None
-        multiprocess.unfollow(key)
-    return entry.session.end()
+        if entry is not None:
+            multiprocess.unfollow(key)
+            entry.session.stop()
+            _stopped[entry] = key
+        return entry
+
+
+def _finish(key: object, entry: _Entry | None = None) -> Profile | None:
+    """That entry, or else one with this key whose end was interrupted."""
+    entry = entry or next((it for it, its_key in _stopped.copy().items() if its_key == key), None)
+    try:
+        result = entry and entry.session.finish()
+    except Exception:  # unlike an interrupt, it would only come again
+        _stopped.pop(entry, None)  # type: ignore[arg-type]
+        raise
+    if entry and result:
+        _stopped.pop(entry, None)
+    return result
 
 
 def call_at_exit(cleanup: Callable[[], None]) -> None:
@@ -87,6 +117,7 @@ def _carry_on_in_child() -> None:
     global _pid, _lock, _entries
     _pid, _lock = os.getpid(), thread.RLock()
     inherited, _entries = _entries, {}
+    _stopped.clear()
     _cleanups.clear()
     for key, (session, _) in inherited.items():
         if key in (STARTED, LAUNCHED):
@@ -136,7 +167,8 @@ def end_all() -> None:
         with suppress(Exception):
             cleanup()
     _cleanups.clear()
-    for key, (session, at_exit) in reversed(list(_entries.items())):
+    unfinished = [(key, entry) for entry, key in _stopped.copy().items()]
+    for key, (session, at_exit) in reversed([*unfinished, *_entries.items()]):
         if isinstance(session.output, ProvisionalOutput):
             session.output = Output()  # a pool may kill us before the final file replaces that one
         try:

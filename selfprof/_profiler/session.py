@@ -9,8 +9,10 @@ from selfprof._formats.spool.decoder import decode_totals
 from selfprof._model.profile import ProfileData
 from selfprof._model.recording import Recording
 from selfprof._outputs.choice import choose_output, only_spools
+from selfprof._outputs.output import PeriodicOutput
 from selfprof._outputs.paths import anchored
 from selfprof._record import sampler
+from selfprof._record.guest import uninterrupted
 from selfprof._record.subscriptions import Totals
 from selfprof._support.errors import Error
 from selfprof._support.imports import standard_library
@@ -32,7 +34,10 @@ class Session(sampler.Client):
         self.subscriptions = [self._totals, *self.output.subscriptions]
         self._sampler = sampler.current()
         self._exporting = thread.RLock()
+        self._taking = thread.RLock()  # held only for a moment, and uninterrupted
         self._result: Profile | None = None
+        self._last_interval = b""
+        self._is_finishing = self._is_finished = False
 
     def begin(self) -> None:
         self._sampler.subscribe(self)
@@ -53,30 +58,54 @@ class Session(sampler.Client):
 
     def snapshot(self) -> Profile:
         self._sampler.flush()
-        with self._exporting:
-            return self._result or Profile(self.whole())
+        return Profile(self.whole())
 
     def whole(self) -> ProfileData:
-        if self._result:
-            return self._result._data
-        return _named(self._totals.take_whole(), self._symbolize, self.options)
+        totals = uninterrupted(self._take, self._totals.take_whole)
+        return self._result._data if self._result else self._named(totals)
 
     def interval(self) -> ProfileData:
-        return _named(self._totals.take_interval(), self._symbolize, self.options)
+        return self._named(
+            uninterrupted(self._take, self._totals.take_interval) or self._last_interval
+        )
 
-    def end(self) -> Profile:
-        """A failing output is logged and counted: the caller still gets the profile."""
+    def _take(self, take: Callable[[], bytes]) -> bytes:
+        with self._taking:
+            return b"" if self._result else take()
+
+    def _named(self, totals: bytes) -> ProfileData:
+        return _named(totals, self._symbolize, self.options)
+
+    def stop(self) -> None:
+        """Take the last samples out of the store. It is quick, and must not be interrupted."""
         self._sampler.unsubscribe(self)
-        with self._exporting:
+        with self._taking:
             try:
-                name = partial(_named, self._totals.take_whole(), self._symbolize, self.options)
+                whole = self._totals.take_whole()
+                if isinstance(self.output, PeriodicOutput):
+                    self._last_interval = self._totals.take_interval()
                 # Few callers look at the result of a continuous output, so it is named on demand.
-                self._result = Profile(name if self.output.is_continuous else name())
-                self.was_written = self._to_output(self.output.close, self)
+                self._result = Profile(partial(_named, whole, self._symbolize, self.options))
             finally:
                 for subscription in self.subscriptions:
                     subscription.forget()
-            return self._result
+
+    def finish(self) -> Profile | None:
+        """After `stop`: name the frames and close the output. It can be repeated if interrupted.
+
+        A failing output is logged and counted, and the caller still gets the profile.
+        None if a signal handler has called this in the middle of itself.
+        """
+        if self._exporting._is_owned() and self._is_finishing:  # type: ignore[attr-defined]
+            return None
+        with self._exporting:
+            if not self._is_finished:
+                self._is_finishing = True
+                if not self.output.is_continuous:
+                    self.whole()
+                self.was_written = self._to_output(self.output.close, self)
+                self._is_finished = True
+        return self._result
 
     def _to_output(self, method: Callable[..., None], *arguments: object) -> bool:
         try:

@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 from selfprof._native._core import ffi, lib
 from selfprof._support.errors import Error, UnsupportedError
 from selfprof._support.options import EVENTS, Options
-from selfprof._support.system import os, time
+from selfprof._support.system import os
 from selfprof._support.warnings import warn_once
-
-_CLOCK_MONOTONIC_COARSE = 6
 
 # Of a busy core, roughly, so that `hz` keeps its meaning.
 _EVENTS_A_SECOND = {
@@ -22,6 +20,14 @@ _EVENTS_A_SECOND = {
     "cache-misses": 10**7,
     "branch-misses": 10**7,
 }
+EINTR_WARNING = (
+    "on this kernel a sample can make a system call fail with EINTR: Python tries again, "
+    "but some native libraries do not"
+)
+USER_TIME_ONLY = (
+    "time in the kernel shows as [unsampled], since sampling it on this kernel could make system "
+    "calls fail with EINTR; clock='timer' samples it all the same"
+)
 _MIN_PERIOD = 10  # a fault that a signal interrupts is counted again
 
 
@@ -32,6 +38,7 @@ class Wish(NamedTuple):
     event: str
     signal: str
     perf: bool
+    any_timer: bool  # even one that interrupts system calls
     kernel: bool
     native: bool
     wall: bool
@@ -45,6 +52,7 @@ class Plan(NamedTuple):
     signal: int
     perf_signal: int = 0
     kernel: bool = False
+    user_time_only: bool = False
     notices: tuple[str, ...] = ()
 
     def config(self) -> Any:
@@ -54,6 +62,7 @@ class Plan(NamedTuple):
             "signal": self.signal,
             "perf_signal": self.perf_signal,
             "kernel": self.kernel,
+            "user_time_only": self.user_time_only,
             "native": self.wish.native,
             "wall": self.wish.wall,
             "interpreter_frames": self.wish.interpreter_frames,
@@ -63,7 +72,7 @@ class Plan(NamedTuple):
 
 def tick_hz() -> int:
     """How often the kernel checks CPU timers."""
-    return round(1 / time.clock_getres(_CLOCK_MONOTONIC_COARSE))
+    return round(1e9 / int(lib.sp_kernel().tick_ns))
 
 
 def wish_of(everyone: Sequence[Options]) -> Wish:
@@ -77,6 +86,7 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         event=first.event,
         signal=first.signal,
         perf=perf or kernel or first.event != "cpu",
+        any_timer=any(it.clock == "timer" for it in everyone),
         kernel=kernel,
         native=any(it.native for it in everyone),
         wall=any(it.mode == "wall" for it in everyone),
@@ -87,7 +97,19 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
 
 def make_plan(wish: Wish, *, displaced: bool) -> Plan:
     """Claim the signal and see what the system allows. Raises if that is not enough."""
+    plan = _choose_clocks(wish, displaced)
+    kernel = lib.sp_kernel()
+    if plan.kernel or wish.event != "cpu" or not kernel.interrupts_calls:
+        return plan
+    if kernel.is_gvisor or wish.any_timer:
+        return _noting(plan, "eintr", EINTR_WARNING)
+    return _noting(plan._replace(user_time_only=True), "eintr", USER_TIME_ONLY)
+
+
+def _choose_clocks(wish: Wish, displaced: bool) -> Plan:
     signal = int(Signals[wish.signal])
+    if lib.sp_kernel().is_gvisor and wish.signal == "SIGPROF":  # there, a timer's outlives exec
+        signal = _harmless_signal(signal)
     is_ours = lib.sp_claim_signal(signal)
     if not is_ours and not (displaced and lib.sp_claim_signal(SIGURG)):
         raise Error(
@@ -130,6 +152,8 @@ def _noting(plan: Plan, topic: str, notice: str) -> Plan:
 def perf_refusal(event: str, *, kernel: bool) -> str | None:
     """Why the kernel will not sample this event, if it will not."""
     config = ffi.new("struct sp_config *", {"event": EVENTS.index(event), "kernel": kernel})
+    if lib.sp_kernel().is_gvisor:
+        return "gVisor has no perf events"
     code = lib.sp_try_perf(config)
     if code == 0:
         return None

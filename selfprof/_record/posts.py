@@ -1,21 +1,16 @@
 """Tells the store the names of threads and the labels of requests, from the host's own threads."""
 
 import threading
-from collections.abc import Callable
 
 from selfprof._host import threads
 from selfprof._native._core import lib
 from selfprof._record import labels, spans
 from selfprof._record.buffers import fetch_numbers
+from selfprof._record.guest import let_go, post
 from selfprof._support import system
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 _ENDED, _SLOW = lib.SP_REQUEST_ENDED, lib.SP_SLOW_REQUEST_ENDED
-
-_made: list[Callable[[int, int, bytes], None]] = []
-lib.sp_make_post(id(_made))
-post = _made.pop()
-"""post(kind, number, content) puts a record into the ring. core.h lists the kinds."""
 
 _is_watching = _has_hooks = False
 
@@ -80,9 +75,13 @@ def end_span(span: spans.Span, *, slow: bool) -> None:
 
 def label_spans(*, settle: bool) -> None:
     """Give the store what it lacks of the spans that are under way."""
+    held: list[object] = []  # a request may end while we look at it
     for number in fetch_numbers(lib.sp_list_unlabelled, settle):
         span = spans.under_way.get(number)
         if span is None:  # it ended long ago, and left a task behind
             post(_ENDED, number, b"")
-        elif marshalled := span.marshalled_labels():
+            continue
+        held.append(span.source)
+        if marshalled := span.marshalled_labels():
             post(lib.SP_REQUEST_ROUTED, number, marshalled)
+    let_go(held)

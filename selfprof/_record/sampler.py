@@ -6,13 +6,15 @@ so that its holder can wait for the exporter to end.
 """
 
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from types import CodeType
 from typing import Any
 
 from selfprof._host import forks, signals
 from selfprof._native._core import ffi, lib
-from selfprof._record import labels, opcodes, posts, selftest
+from selfprof._record import guest, labels, opcodes, posts, selftest
 from selfprof._record.heap import HeapSampler
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
@@ -25,6 +27,9 @@ from selfprof._support.system import thread, time
 from selfprof._support.warnings import warn_once
 
 _BREATH_NS = 100_000
+_RETRY_NS = 10**9
+_FREE_THREADED = "t" in sys.abiflags
+_THREADS_MISSING = "our threads could not be started again after a fork, so nothing is exported"
 _SHORT_SLEEP_SECONDS = 0.1  # for less, the exporter keeps its thread state
 
 
@@ -55,6 +60,9 @@ class Sampler:
 
     def subscribe(self, client: Client) -> None:
         """Raises, and changes nothing, if its options cannot be served."""
+        guest.uninterrupted(self._subscribe, client)
+
+    def _subscribe(self, client: Client) -> None:
         with self._control:
             everyone = (*self._clients, client)
             plan = self._plan_for(everyone)
@@ -70,6 +78,9 @@ class Sampler:
 
     def unsubscribe(self, client: Client) -> None:
         """Its subscriptions get everything up to now, and then no more."""
+        guest.uninterrupted(self._unsubscribe, client)
+
+    def _unsubscribe(self, client: Client) -> None:
         with self._control:
             rest = tuple(it for it in self._clients if it is not client)
             try:
@@ -85,9 +96,13 @@ class Sampler:
 
     def flush(self, *, settle: bool = True) -> None:
         """Bring the store up to now. With `settle`, that includes the waits under way."""
+        guest.uninterrupted(self._flush, settle)
+
+    def _flush(self, settle: bool) -> None:
         with self._tending:
             if self._plan is None:
                 return
+            self.restart_threads()
             if self._tasks:
                 self._tasks.post_waits(settle=settle)
             posts.label_spans(settle=settle)
@@ -96,9 +111,19 @@ class Sampler:
             self._tend(list(self._subscriptions()))
 
     def stats(self) -> dict[str, Any]:
-        with self._tending:
-            self._guarded(lambda: self.flush(settle=False))
-            return self._statistics.summary(running=self._plan is not None)
+        self._guarded(lambda: self.flush(settle=False))
+        return self._statistics.summary(running=self._plan is not None)
+
+    def restart_threads(self) -> None:
+        """After a fork, the system may have refused to start them again."""
+        if not (self._plan and _counters.own_threads_missing):
+            return
+        if lib.sp_own_threads_start(id(_export)) != ffi.NULL:
+            self.count_failure(_THREADS_MISSING, "threads")
+
+    def follow_mask(self, changed: set[int]) -> None:
+        if (plan := self._plan) and not changed.isdisjoint((plan.signal, plan.perf_signal)):
+            lib.sp_thread_follow_mask()
 
     def hand_over(self, signal: object, install: Callable[[], object]) -> object:
         """Let the host have a signal. If it is ours, go on with another, or else stop."""
@@ -110,7 +135,7 @@ class Sampler:
             try:
                 return install()
             finally:
-                self._guarded(self._resume)
+                guest.uninterrupted(self._guarded, self._resume)
 
     def _resume(self) -> None:
         if self._plan:
@@ -139,10 +164,13 @@ class Sampler:
                 lib.sp_set_label_variable(id(labels.current), hash(labels.current))
                 opcodes.describe_all()
                 selftest.run()
-                _kept.extend([labels.current, _export, _notice_fork])
-                lib.sp_call_after_c_fork(id(_notice_fork))
+                _kept.extend([labels.current, _export, _attend])
+                lib.sp_call_for_attention(id(_attend))
                 forks.call_in_parent(lib.sp_own_threads_pause, lib.sp_own_threads_resume)
-                signals.watch(lambda signal, install: current().hand_over(signal, install))
+                signals.watch(
+                    lambda signal, install: current().hand_over(signal, install),
+                    lambda changed: _sampler.follow_mask(changed),
+                )
                 _tested = True
             posts.watch_threads()
 
@@ -241,8 +269,8 @@ def _start_afresh() -> None:
 forks.call_in_child(_start_afresh)
 
 
-def _notice_fork(_: int) -> None:
-    forks.notice()
+def _attend(_: int) -> None:
+    current().restart_threads()
 
 
 def _check(problem: Any) -> None:
@@ -256,6 +284,10 @@ def _troubles(plan: Plan) -> list[str]:
         found["taken"] = f"sampling has stopped: {plan.wish.signal} was taken over"
     if _counters.threads_unarmed:
         found["unarmed"] = "some threads are not sampled: the system refused them a timer"
+    if _counters.own_threads_missing:
+        found["threads"] = _THREADS_MISSING
+    if not guest.is_guarded:
+        found["guard"] = "on this Python, a garbage collection may start on selfprof's thread"
     if _counters.lost_posts:
         found["posts"] = "the ring was full: some labels, names of threads or waits may be missing"
     for topic, notice in found.items():
@@ -265,12 +297,21 @@ def _troubles(plan: Plan) -> list[str]:
 
 def _export(turn: int) -> None:
     """The core calls this on the exporter thread, whenever that has been woken."""
-    pace_this_thread(lambda: lib.sp_exporter_pause(turn, _BREATH_NS))
+    if _FREE_THREADED:  # there is no GIL to give up, but only a few objects may be made at a time
+        pace_this_thread(guest.renew, always=True)
+    else:
+        pace_this_thread(partial(guest.wait, lib.sp_exporter_pause, (turn, _BREATH_NS)))
     sampler = current()
-    while True:
-        sampler.work()
-        if sampler.reschedule() > _SHORT_SLEEP_SECONDS or not lib.sp_exporter_wait(turn):
-            return
+    try:
+        while True:
+            sampler.work()
+            if sampler.reschedule() > _SHORT_SLEEP_SECONDS:
+                return
+            if not guest.wait(lib.sp_exporter_wait, (turn,)):
+                return
+    except BaseException as error:  # even one that the host has sent to every thread
+        lib.sp_wake_exporter(_RETRY_NS)
+        sampler.count_failure(f"an internal error delayed an export: {error!r}", "internal")
 
 
 def welcome_this_thread() -> None:

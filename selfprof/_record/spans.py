@@ -16,7 +16,9 @@ under_way: dict[int, "Span"] = {}
 class Span:
     """While `labels.current` holds `value`, samples belong to this span."""
 
-    __slots__ = ("id", "value")
+    __slots__ = ("id", "source", "value")
+
+    source: object  # the host's object that its labels come from
 
     def __init__(self) -> None:
         self.id = next(_ids)

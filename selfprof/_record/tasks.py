@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from selfprof._host import threads
 from selfprof._native._core import lib
 from selfprof._record import labels
-from selfprof._record.posts import post
+from selfprof._record.guest import let_go, post
 from selfprof._support.system import os, time
 from selfprof._support.text import valid_text
 
@@ -30,6 +30,7 @@ _STILL_PAUSE = 1.0  # also how soon another thread's new loop is found, while th
 _POST_PAUSE = 0.1
 _PAUSE_WITHOUT_ASYNCIO = 0.25
 _FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
+_COARSE_CLOCKS = lib.sp_kernel().is_gvisor  # a thread may run without its clock moving
 _LINKS = (("cr_frame", "cr_await"), ("gi_frame", "gi_yieldfrom"), ("ag_frame", "ag_await"))
 
 
@@ -81,7 +82,7 @@ class TaskWatcher:
         activity = self._counters.activity
         may_be_more = activity != self._activity  # a thread may have started a loop
         must_search = may_be_more and (not self._seen or now >= self._next_search)
-        if cpu_ns == self._cpu_ns and 0 not in cpu_ns and not must_search:
+        if cpu_ns == self._cpu_ns and 0 not in cpu_ns and not _COARSE_CLOCKS and not must_search:
             self._credit_unchanged(now_ns)
             self._stood_still, self._next_look = True, now + self._pause
             lib.sp_wake_exporter_on_activity()
@@ -93,7 +94,11 @@ class TaskWatcher:
             busy_ns = sum(cpu_ns.values()) - sum(self._cpu_ns[tid] for tid in cpu_ns)
             self._credit_unchanged(now_ns - busy_ns - int(self._pause * 1e9))
         self._stood_still, self._next_search = False, now + _STILL_PAUSE
-        self.due = self._next_look = now + self._look(now_ns)
+        held: list[object] = []  # a task may end while we look at it
+        try:
+            self.due = self._next_look = now + self._look(now_ns, held)
+        finally:
+            let_go(held)
 
     def _credit_unchanged(self, until_ns: int) -> None:
         if (elapsed := until_ns - self._credited_ns) > 0:
@@ -102,17 +107,17 @@ class TaskWatcher:
                 if seen.wait:
                     self._waits[seen.wait] += elapsed * self._scale
 
-    def _look(self, now_ns: int) -> float:
+    def _look(self, now_ns: int, held: list[object]) -> float:
         """Returns how long to pause."""
         began = time.thread_time()
         elapsed, self._credited_ns = now_ns - self._credited_ns, now_ns
         if "asyncio" not in sys.modules or _FREE_THREADED:
             return _PAUSE_WITHOUT_ASYNCIO
-        tasks, self._scale = _some_tasks()
+        tasks, self._scale = _some_tasks(held)
         before, self._cpu_ns = self._cpu_ns, _cpu_ns_of({tid for _, tid in tasks})
         busy = {tid: now - before.get(tid, now) for tid, now in self._cpu_ns.items()}
         self._credit(
-            {id(task): _see(task, tid) for task, tid in tasks}, elapsed * self._scale, busy
+            {id(task): _see(task, tid, held) for task, tid in tasks}, elapsed * self._scale, busy
         )
         self._budget = min(self._budget + elapsed / 1e9 * _COST_SHARE, _MAX_BUDGET)
         self._budget -= time.thread_time() - began
@@ -153,14 +158,16 @@ def blind_spots() -> Iterator[str]:
         yield "the waits of greenlets show only as their hub's"
 
 
-def _some_tasks() -> tuple[list[tuple[Any, int]], int]:
+def _some_tasks(held: list[object]) -> tuple[list[tuple[Any, int]], int]:
     """Tasks of running loops with their threads, and how many tasks each stands for."""
     module = sys.modules.get("asyncio.tasks")
     loops: list[tuple[int, Any]] = []
     lib.sp_list_event_loops(id(loops))
+    held += [loop for _, loop in loops]
     tids = {id(loop): tid for tid, loop in loops}
     if sys.version_info >= (3, 14):
         everyone = [task for _, loop in loops for task in module.all_tasks(loop)]
+        held += everyone
     else:  # dereferencing all of a WeakSet would cost too much
         registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
         everyone = [] if registry is None else list(registry.data)
@@ -169,23 +176,26 @@ def _some_tasks() -> tuple[list[tuple[Any, int]], int]:
     # The random module's state is the application's.
     for item in everyone[int.from_bytes(os.urandom(4)) % step :: step]:
         task = item if sys.version_info >= (3, 14) else item()
+        held.append(task)
         if task is not None and not task.done() and (loop := task.get_loop()).is_running():
             thread = running.get(getattr(loop, "_thread_id", None) or 0)
             found.append((task, tids.get(id(loop)) or getattr(thread, "native_id", 0) or 0))
     return found, step
 
 
-def _see(task: Any, tid: int) -> _Seen:
+def _see(task: Any, tid: int, held: list[object]) -> _Seen:
     coroutine, waiter = task.get_coro(), getattr(task, "_fut_waiter", None)
-    frames = () if getattr(coroutine, "cr_running", False) else tuple(_await_chain(coroutine))
+    held += coroutine, waiter
+    frames = () if getattr(coroutine, "cr_running", False) else tuple(_await_chain(coroutine, held))
     if not frames:
         return _Seen(tid, 0, None)
     value = _context_of(task).get(labels.current, labels.NO_LABELS)
     return _Seen(tid, id(waiter), marshal.dumps((tid, value, frames[::-1]), 2))
 
 
-def _await_chain(awaited: Any) -> Iterator[_Frame]:
+def _await_chain(awaited: Any, held: list[object]) -> Iterator[_Frame]:
     for _ in range(_MAX_DEPTH):
+        held.append(awaited)
         # By type: looking an attribute up on a stranger's object could run its code.
         names = next((it for it in _LINKS if hasattr(type(awaited), it[0])), None)
         if names is None:
@@ -194,6 +204,7 @@ def _await_chain(awaited: Any) -> Iterator[_Frame]:
                 return
             continue
         frame = getattr(awaited, names[0])
+        held.append(frame)
         if frame is None:
             return
         code, module = frame.f_code, frame.f_globals.get("__name__")

@@ -47,7 +47,7 @@ def own_lines(folded: ProfileData, origins: Origins) -> list[OwnLine]:
             if callee:
                 callees[frame.filename, frame.line][callee] += sample.values[-1]
     lines = [
-        OwnLine(costs.most_common(1)[0][0], costs.total(), *_heaviest(callees[place]))
+        OwnLine(costs.most_common()[0][0], costs.total(), *_heaviest(callees[place]))
         for place, costs in paced(list(functions.items()))
     ]
     return sorted((it for it in lines if it.cost), key=lambda it: -abs(it.cost))

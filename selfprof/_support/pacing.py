@@ -18,15 +18,16 @@ _Item = TypeVar("_Item")
 
 class _Pace(thread._local):
     pause: Callable[[], object] | None = None
+    always = False
     due = 0.0
 
 
 _pace = _Pace()
 
 
-def pace_this_thread(pause: Callable[[], object]) -> None:
-    """Make `breathe` call `pause`, which releases the GIL for a moment, once per slice."""
-    _pace.pause = pause
+def pace_this_thread(pause: Callable[[], object] | None, *, always: bool = False) -> None:
+    """Make `breathe` call `pause`, which releases the GIL: once per slice, or `always`."""
+    _pace.pause, _pace.always = pause, always
 
 
 def breathe() -> None:
@@ -34,7 +35,7 @@ def breathe() -> None:
     pause = _pace.pause
     if pause is not None and time.monotonic() >= _pace.due:
         pause()
-        _pace.due = time.monotonic() + _SLICE_SECONDS
+        _pace.due = time.monotonic() + (0 if _pace.always else _SLICE_SECONDS)
 
 
 def paced(items: Sequence[_Item]) -> Iterable[_Item]:

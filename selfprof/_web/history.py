@@ -295,6 +295,7 @@ def _paced() -> Iterator[None]:
         yield
     finally:
         _is_reader.reset(token)
+        pace_this_thread(None)
 
 
 def remove_if_unused() -> None:

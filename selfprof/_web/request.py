@@ -28,7 +28,6 @@ class Request(Span):
         "_find",
         "_method",
         "_on_end",
-        "_source",
         "_token",
         "began",
         "may_be_slow",
@@ -45,7 +44,7 @@ class Request(Span):
     ) -> None:
         """A task has no method, and its name for a route."""
         self._method, self._on_end, self.may_be_slow = method, on_end, True
-        self._source, self._find = source, find
+        self.source, self._find = source, find
         self.route: str | None = None
         self.seconds: float | None = None
         self.began = time.monotonic()
@@ -75,9 +74,9 @@ class Request(Span):
 
     def end(self) -> None:
         if self.seconds is None:
-            if self._source is not None:
+            if self.source is not None:
                 self.fix_route()
-                self._source = None  # a slow one is kept for a while, and the request must not be
+                self.source = None  # a slow one is kept for a while, and the request must not be
             self.seconds = time.monotonic() - self.began
             self._on_end(self)
 
@@ -88,8 +87,8 @@ class Request(Span):
     def fix_route(self) -> None:
         """If the framework has a route now, that is the one."""
         try:
-            if (source := self._source) is not None and (route := self._find(source)) is not None:
-                self.route, self._source = route, None
+            if (source := self.source) is not None and (route := self._find(source)) is not None:
+                self.route, self.source = route, None
         except Exception:  # a framework that has changed must cost only the label
             pass
 
@@ -98,7 +97,7 @@ class Request(Span):
         return _labels(self._method, self.route)
 
     def marshalled_labels(self) -> bytes:
-        has_ended, source, route = self.seconds is not None, self._source, None
+        has_ended, source, route = self.seconds is not None, self.source, None
         if source is not None:
             with suppress(Exception):
                 route = self._find(source)

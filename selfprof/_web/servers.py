@@ -22,20 +22,32 @@ def master_pid() -> int:
         return int(parent.pid)
     pid = os.getpid()
     with suppress(OSError):
-        while int((fields := _status(pid))[_FLAGS]) & _FORKED_WITHOUT_EXEC:
-            parent = int(fields[_PARENT])
-            if parent == 0 or os.getsid(parent) != os.getsid(0):  # a daemon
+        while parent := _forked_from(pid):
+            if os.getsid(parent) != os.getsid(0):  # a daemon
                 break
             pid = parent
     return pid
+
+
+def _forked_from(pid: int) -> int:
+    """The parent of a process that has not called exec since its fork; else 0."""
+    fields = _status(pid)
+    parent, flags = int(fields[_PARENT]), int(fields[_FLAGS])
+    if flags or not parent:
+        return parent if flags & _FORKED_WITHOUT_EXEC else 0
+    # gVisor shows no flags. Each exec puts the program at other addresses, which these list.
+    with open(f"/proc/{pid}/auxv", "rb") as own, open(f"/proc/{parent}/auxv", "rb") as parents:
+        return parent if own.read() == parents.read() else 0
 
 
 def identity() -> str:
     """Equal in all workers of a server. Pids are used again, and repeat between containers."""
     pid, started, namespace = master_pid(), 0, 0
     with suppress(OSError):
-        namespace = os.stat("/proc/self/ns/pid").st_ino
-        started = int(_status(pid)[_START_TIME])
+        fields = _status(pid)
+        started = int(fields[_START_TIME])
+        if int(fields[_FLAGS]):  # gVisor has no flags, and a new number for each look at this
+            namespace = os.stat("/proc/self/ns/pid").st_ino
     return f"{namespace}-{pid}-{started}"
 
 

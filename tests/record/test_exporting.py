@@ -56,7 +56,7 @@ def test_tasks_are_not_looked_at_while_their_loop_stands_still(tmp_path):
     import asyncio
     from selfprof._record import tasks
     looks, some_tasks = [], tasks._some_tasks
-    tasks._some_tasks = lambda: looks.append(time.monotonic()) or some_tasks()
+    tasks._some_tasks = lambda held: looks.append(time.monotonic()) or some_tasks(held)
     async def first(): await asyncio.sleep(3)
     async def second(): await asyncio.sleep(0.5)
     async def main():

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -17,7 +18,8 @@ enum {
 };
 
 static atomic_bool probe_works, readv_works;
-static atomic_int own_pid;
+static atomic_int own_pid, kept_descriptor;
+static _Atomic pthread_t keeper;
 static _Atomic uintptr_t permanent_start, permanent_end;
 
 /* The kernel reads the signal set before it looks at `how`, and so changes nothing. */
@@ -57,6 +59,8 @@ bool memory_copy(uintptr_t address, void *out, size_t size) {
             return copied == (long)size;
         readv_works = false; /* a new filter refuses it, or the main thread has ended */
     }
+    if (keeper == pthread_self())
+        return syscall(SYS_pread64, (long)kept_descriptor, out, size, address) == (long)size;
     return copy_by_pipe(address, out, size);
 }
 
@@ -139,6 +143,18 @@ void memory_set_permanent(uintptr_t start, uintptr_t end) {
     permanent_end = end;
 }
 
+void memory_keep_descriptor(bool keep) {
+    int descriptor = keep && !readv_works ? open("/proc/self/mem", O_RDONLY | O_CLOEXEC) : -1;
+    if (descriptor >= 0) {
+        keeper = 0;
+        kept_descriptor = descriptor;
+        keeper = pthread_self();
+    } else if (keeper == pthread_self()) {
+        keeper = 0;
+    }
+}
+
 void memory_after_fork(void) {
+    keeper = 0;
     own_pid = getpid();
 }

@@ -27,6 +27,11 @@ bool memory_init(void);
 /* Name the one range that stays readable for the life of the process, and so needs no probe. */
 void memory_set_permanent(uintptr_t start, uintptr_t end);
 
+/* For a thread with a table of descriptors of its own. Where the kernel has no process_vm_readv,
+ * it keeps /proc/self/mem open, which is five times as quick as a pipe. Call it with false before
+ * the thread ends. Not for signal context. */
+void memory_keep_descriptor(bool keep);
+
 /* In the child of a fork, before any read. */
 void memory_after_fork(void);
 

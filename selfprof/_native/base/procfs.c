@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 enum {
-    TEXT_SIZE = 256,
+    TEXT_SIZE = 1024,
+    BLOCKED_FIELD = 32, /* of the file stat, counted from 1 */
     SYSCALL_FIELDS = 9, /* the number, six arguments, sp and pc; or -1, sp and pc */
 };
 
@@ -53,6 +54,19 @@ void procfs_name(pid_t tid, char name[PROCFS_NAME_SIZE]) {
     size -= size > 0; /* the newline */
     memcpy(name, text, size);
     name[size] = '\0';
+}
+
+bool procfs_blocked_signals(pid_t tid, sigset_t *signals) {
+    char text[TEXT_SIZE];
+    const char *at = read_text(tid, "stat", text) ? strrchr(text, ')') : NULL;
+    for (int field = 2; at && field < BLOCKED_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    unsigned long bits = at ? strtoul(at, NULL, 10) : 0;
+    sigemptyset(signals);
+    for (int signal = 1; signal < 32; signal++)
+        if (bits >> (signal - 1) & 1)
+            sigaddset(signals, signal);
+    return at != NULL;
 }
 
 int64_t procfs_queued_ns(pid_t tid) {

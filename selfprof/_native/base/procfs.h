@@ -1,6 +1,7 @@
 /* What /proc says of one of our threads. */
 #pragma once
 
+#include <signal.h>
 #include <sys/types.h>
 
 #include "base/records.h"
@@ -19,6 +20,9 @@ struct thread_status procfs_status(pid_t tid);
 
 /* Empty if the thread has ended. */
 void procfs_name(pid_t tid, char name[PROCFS_NAME_SIZE]);
+
+/* False if /proc does not say. */
+bool procfs_blocked_signals(pid_t tid, sigset_t *);
 
 /* How long the thread has waited for a CPU, not counting a wait under way. 0 if unknown. */
 int64_t procfs_queued_ns(pid_t tid);

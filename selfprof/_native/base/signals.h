@@ -16,6 +16,13 @@ static inline sigset_t sampling_signals(void) {
     return signals;
 }
 
+/* Those that wait for the calling thread, since it blocks them. */
+static inline void discard_pending_signals(void) {
+    sigset_t ours = sampling_signals();
+    while (config.period && sigtimedwait(&ours, NULL, &(struct timespec){0}) > 0) {
+    }
+}
+
 /* Every signal but those that a thread brings on itself. */
 static inline void fill_with_asynchronous_signals(sigset_t *signals) {
     sigfillset(signals);

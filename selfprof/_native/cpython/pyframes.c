@@ -34,6 +34,7 @@ struct walk {
     struct memory *memory;
     uintptr_t top, cframe, base_frame, exception_state;
     const struct suspended_stack *suspended; /* or NULL */
+    uintptr_t unmet_caller; /* a frame that the chain has yet to pass through; or 0 */
     struct chunk newest;
     size_t found; /* frames met, which may be more than are kept */
     uintptr_t first_on_data_stack, first_generator; /* of those */
@@ -69,6 +70,20 @@ static bool chunk_holds(const struct chunk *chunk, uintptr_t frame) {
            chunk->live_end - frame >= FRAME_HEADER_SIZE;
 }
 
+#if HAS_CFRAME
+/* An eval call publishes its _PyCFrame before it fills it in. What is left there may point to an
+ * outer frame, whose chain looks whole. But a whole chain has the frame that made that call. */
+static uintptr_t caller_of_eval(struct walk *walk, uintptr_t root_cframe) {
+    uintptr_t previous, caller;
+    if (!READ_FIELD(walk->memory, _PyCFrame, walk->cframe, previous, &previous) ||
+        walk->cframe == root_cframe || previous == root_cframe)
+        return 0;
+    bool is_sound = previous - walk->cframe < MAX_C_STACK_SPAN &&
+                    READ_FIELD(walk->memory, _PyCFrame, previous, current_frame, &caller);
+    return is_sound ? caller : UINTPTR_MAX;
+}
+#endif
+
 static bool read_thread_state(struct walk *walk, uintptr_t address) {
     _Static_assert(sizeof(PyThreadState) <= sizeof walk->stack->buffers, "thread state");
     const PyThreadState *state =
@@ -82,6 +97,7 @@ static bool read_thread_state(struct walk *walk, uintptr_t address) {
     walk->cframe = (uintptr_t)state->cframe;
     if (!READ_FIELD(walk->memory, _PyCFrame, walk->cframe, current_frame, &walk->top))
         walk->top = 0;
+    walk->unmet_caller = caller_of_eval(walk, address + offsetof(PyThreadState, root_cframe));
 #else
     walk->top = (uintptr_t)state->current_frame;
 #endif
@@ -163,6 +179,8 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
             walk->stack->cut_at = MAX_PYTHON_FRAMES;
             return true;
         }
+        if (address == walk->unmet_caller)
+            walk->unmet_caller = 0;
         if (address == cycle_anchor)
             return false;
         if ((link & (link - 1)) == 0)
@@ -295,7 +313,9 @@ static void find_leaf_without_links(struct walk *walk, uintptr_t cframe) {
     cframe = running_cframe(walk, cframe);
     for (size_t i = 0; i < 3; i++) {
         walk->cframe = cframe;
-        if (leaves[i] && follow_links(walk, leaves[i]) && walk->first_on_data_stack == last) {
+        walk->unmet_caller = i == 0 ? outer : 0;
+        if (leaves[i] && follow_links(walk, leaves[i]) && !walk->unmet_caller &&
+            walk->first_on_data_stack == last) {
             walk->stack->partial |=
                 walk->first_generator != inner && walk->first_generator != outer;
             return;
@@ -369,7 +389,7 @@ __attribute__((noinline)) void pyframes_read(struct python_stack *stack, struct 
     if (!state || !read_thread_state(&walk, state))
         return;
     uintptr_t cframe = walk.cframe;
-    if (follow_links(&walk, walk.top)) {
+    if (follow_links(&walk, walk.top) && !walk.unmet_caller) {
         gather_frames(&walk);
         if (name_frames(&walk))
             return;

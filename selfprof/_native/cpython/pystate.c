@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <sys/syscall.h>
 
+#include "cpython/guest.h"
 #include "cpython/pycode.h"
 #include "cpython/pystate.h"
 
@@ -170,6 +171,20 @@ pid_t pystate_tid(uintptr_t address) {
     return state.datastack_chunk ? (pid_t)state.native_thread_id : 0;
 }
 
+uint64_t pystate_fingerprint(uintptr_t address) {
+    static uint64_t words[512];
+    PyThreadState state;
+    if (!memory_copy(address, &state, sizeof state))
+        return 0;
+    uintptr_t top = (uintptr_t)state.datastack_top, used = top - (uintptr_t)state.datastack_chunk;
+    size_t size = used < sizeof words ? used : sizeof words;
+    uint64_t hash = hash_mix(top, (uintptr_t)state.exc_info);
+    if (memory_copy(top - size, words, size))
+        for (size_t i = 0; i < size / sizeof *words; i++)
+            hash = hash_mix(hash, words[i]);
+    return hash;
+}
+
 void pystate_each(void (*visit)(uintptr_t state, pid_t tid)) {
     uintptr_t state = (uintptr_t)PyInterpreterState_ThreadHead((void *)main_interpreter);
     for (int i = 0; state && i < MAX_THREAD_STATES; i++) {
@@ -209,9 +224,13 @@ uintptr_t pystate_eval_address(void) {
     return (uintptr_t)_PyEval_EvalFrameDefault;
 }
 
-void pystate_call(uintptr_t callable, unsigned argument) {
+void pystate_call(uintptr_t callable, unsigned argument, bool as_guest) {
     PyGILState_STATE held = PyGILState_Ensure();
-    PyObject *result = PyObject_CallFunction((PyObject *)callable, "I", argument);
+    PyObject *number = PyLong_FromUnsignedLong(argument), *function = (PyObject *)callable;
+    PyObject *result = !number    ? NULL
+                       : as_guest ? guest_call(function, &number, 1)
+                                  : PyObject_CallOneArg(function, number);
+    Py_DecRef(number);
     if (!result)
         PyErr_WriteUnraisable((PyObject *)callable);
     Py_DecRef(result);

@@ -16,6 +16,9 @@ uintptr_t pystate_current(void);
 /* The thread that a state belongs to, or 0. */
 pid_t pystate_tid(uintptr_t state);
 
+/* A hash of the newest part of its data stack, which changes whenever the thread runs Python. */
+uint64_t pystate_fingerprint(uintptr_t state);
+
 /* Calls `visit` for each thread state of the main interpreter. */
 void pystate_each(void (*visit)(uintptr_t state, pid_t tid));
 
@@ -28,8 +31,8 @@ uintptr_t pystate_gil_holder(void);
 /* An address inside the eval loop. */
 uintptr_t pystate_eval_address(void);
 
-/* Take the GIL on a thread that Python has not seen, and call `callable(argument)`. */
-void pystate_call(uintptr_t callable, unsigned argument);
+/* Take the GIL and call `callable(argument)`: as a guest on a thread of ours, or on the host's. */
+void pystate_call(uintptr_t callable, unsigned argument, bool as_guest);
 
 /* Release the GIL if this thread holds it; and undo that. */
 uintptr_t pystate_release_gil(void);

@@ -4,6 +4,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
+#include "sampling/kernel.h"
 #include "sampling/perf.h"
 
 enum {
@@ -28,8 +29,9 @@ static bool start_timer(struct thread *thread, int64_t period) {
         .notify = SIGEV_THREAD_ID,
         .tid = thread->tid,
     };
-    if (syscall(SYS_timer_create, thread_clock(thread->tid, CLOCK_TICKS_ALL), &event,
-                &thread->timer) != 0) {
+    /* A tick that finds the thread in user space cannot find it about to block. */
+    enum thread_clock kind = config.user_time_only ? CLOCK_TICKS_USER : CLOCK_TICKS_ALL;
+    if (syscall(SYS_timer_create, thread_clock(thread->tid, kind), &event, &thread->timer) != 0) {
         thread->timer = -1;
         return false;
     }
@@ -52,18 +54,15 @@ static bool start_clocks(struct thread *thread) {
         return start_timer(thread, config.period);
     thread->system_ns = system_ns(thread->tid);
     if (perf_open(thread))
-        return config.kernel || config.event != SP_CPU || start_timer(thread, tick_ns);
+        return config.kernel || config.user_time_only || config.event != SP_CPU ||
+               start_timer(thread, tick_ns);
     count(&counters.threads_without_perf, 1);
     return config.event == SP_CPU && start_timer(thread, config.period);
 }
 
 void clock_arm(struct thread *thread) {
-    struct timespec resolution;
-    if (!tick_ns)
-        tick_ns = clock_getres(CLOCK_MONOTONIC_COARSE, &resolution) == 0 && resolution.tv_nsec > 0
-                      ? resolution.tv_nsec
-                      : 10 * MILLISECOND;
-    if (thread->armed)
+    tick_ns = kernel_traits()->tick_ns;
+    if (thread->armed || thread->blocks_signals)
         return;
     thread->armed = true;
     thread->carried_weight = thread->quiet_until_ns = 0;
@@ -112,6 +111,8 @@ static int64_t weigh_tick(struct thread *thread) {
  * keep a thread out of step with them, so its weights are held to its exact clock. */
 static int64_t weigh_timer(struct thread *thread, int overruns) {
     int64_t weight = config.period * (1 + (int64_t)overruns), slack = SLACK_TICKS * tick_ns;
+    if (config.user_time_only) /* the exact clock counts the time in the kernel too */
+        return weight;
     int64_t exact = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
     int64_t owed = exact < 0 ? 0 : exact - thread->accounted_ns - weight;
     int64_t change = owed > slack ? owed - slack : owed < -slack ? owed + slack : 0;

@@ -1,5 +1,6 @@
 #include "sampling/own_threads.h"
 
+#include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,7 +9,8 @@
 #include "sampling/thread.h"
 
 enum {
-    MAX_OWN_THREADS = 8, /* two, and those of earlier turns that have yet to end */
+    MAX_OWN_THREADS = 12, /* three, and those of earlier turns that have yet to end */
+    MAX_JOBS = 2,
     STACK_BYTES = 4 << 20,
     FUTEX_WAIT_PRIVATE = 128,
     FUTEX_WAKE_PRIVATE = 129,
@@ -20,7 +22,7 @@ enum {
 struct own_thread {
     pid_t tid; /* 0 for a free slot */
     uint32_t turn;
-    uintptr_t callable; /* 0 for the watcher */
+    struct job job;
     pthread_t handle;
 };
 
@@ -30,7 +32,8 @@ pthread_mutex_t exporter_gate = PTHREAD_MUTEX_INITIALIZER;
 static struct own_thread slots[MAX_OWN_THREADS];
 static uint32_t turn;
 static uintptr_t exporter; /* 0 unless our threads are wanted */
-static void (*watch)(uint32_t turn);
+static uintptr_t attendant;
+static struct job jobs[MAX_JOBS]; /* but for the exporter's */
 static unsigned pauses;
 static int64_t ended_cpu_ns;
 static int64_t due_ns = NEVER; /* of the exporter */
@@ -94,22 +97,24 @@ bool sp_exporter_pause(uint32_t own_turn, int64_t ns) {
     return goes_on;
 }
 
+bool sp_poll(int descriptor, bool writing, int milliseconds) {
+    return poll(&(struct pollfd){descriptor, writing ? POLLOUT : POLLIN, 0}, 1, milliseconds) != 0;
+}
+
 /* Between two calls it has no thread state, so the interpreter does not know of it. */
-static void run_exporter(const struct own_thread *self) {
-    while (wait_until_due(self->turn)) {
+static void run_exporter(uint32_t own_turn) {
+    uintptr_t callable = __atomic_load_n(&exporter, __ATOMIC_RELAXED);
+    while (callable && wait_until_due(own_turn)) {
         pthread_mutex_lock(&exporter_gate);
-        pystate_call(self->callable, self->turn);
+        pystate_call(callable, own_turn, true);
         pthread_mutex_unlock(&exporter_gate);
     }
 }
 
 static void *run_own_thread(void *argument) {
     struct own_thread *self = argument;
-    pthread_setname_np(pthread_self(), self->callable ? "selfprof" : "selfprof-watch");
-    if (self->callable)
-        run_exporter(self);
-    else
-        watch(self->turn);
+    pthread_setname_np(pthread_self(), self->job.name);
+    self->job.run(self->turn);
     pthread_mutex_lock(&own_threads_lock);
     ended_cpu_ns += clock_ns(CLOCK_THREAD_CPUTIME_ID);
     self->tid = 0;
@@ -117,12 +122,15 @@ static void *run_own_thread(void *argument) {
     return NULL;
 }
 
-static bool launch(uintptr_t callable) {
+static bool launch(struct job job) {
+    for (size_t i = 0; i < MAX_OWN_THREADS; i++)
+        if (slots[i].tid && slots[i].turn == turn && slots[i].job.run == job.run)
+            return true;
     struct own_thread *slot = slots;
     while (slot->tid)
         if (++slot == slots + MAX_OWN_THREADS)
             return false;
-    *slot = (struct own_thread){.turn = turn, .callable = callable};
+    *slot = (struct own_thread){.turn = turn, .job = job};
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
@@ -148,8 +156,12 @@ static void end_turn(void) {
 static bool launch_if_wanted(void) {
     if (!exporter || pauses)
         return true;
-    end_turn();
-    return launch(0) && launch(exporter);
+    bool started = true;
+    for (size_t i = 0; i < MAX_JOBS && jobs[i].run; i++)
+        started &= launch(jobs[i]);
+    started &= launch((struct job){"selfprof", run_exporter});
+    counters.own_threads_missing = !started;
+    return started;
 }
 
 /* Unlocks, then waits until the kernel has forgotten them: Python counts threads at a fork. */
@@ -168,20 +180,19 @@ static void end_turn_and_wait(void) {
     }
 }
 
-const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable) {
+bool own_threads_start(struct job watcher, struct job waits, uintptr_t callable) {
     pthread_mutex_lock(&own_threads_lock);
-    watch = watcher;
-    bool started = exporter != 0;
+    if (!exporter) {
+        end_turn();
+        jobs[0] = watcher;
+    }
+    if (!jobs[1].run || !exporter)
+        jobs[1] = waits;
     exporter = callable;
-    if (started)
-        syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
-    else
-        started = launch_if_wanted();
+    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+    bool started = launch_if_wanted();
     pthread_mutex_unlock(&own_threads_lock);
-    if (started)
-        return NULL;
-    sp_own_threads_stop();
-    return "a thread could not be started";
+    return started;
 }
 
 void sp_own_threads_stop(void) {
@@ -208,13 +219,23 @@ bool own_threads_are_paused(void) {
     return __atomic_load_n(&pauses, __ATOMIC_RELAXED) > 0;
 }
 
+void sp_call_for_attention(uintptr_t callable) {
+    attendant = callable;
+}
+
+int own_threads_call_for_attention(void *unused) {
+    (void)unused;
+    if (attendant)
+        pystate_call(attendant, 0, false);
+    return 0;
+}
+
 static int resume(void *unused) {
     (void)unused;
     pthread_mutex_lock(&own_threads_lock);
-    if (pauses && --pauses == 0)
-        launch_if_wanted();
+    bool failed = pauses && --pauses == 0 && !launch_if_wanted();
     pthread_mutex_unlock(&own_threads_lock);
-    return 0;
+    return failed ? own_threads_call_for_attention(NULL) : 0;
 }
 
 /* Some releases count the threads after the parent's fork hooks have run, to warn of them. So wait

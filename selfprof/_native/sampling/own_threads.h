@@ -1,4 +1,4 @@
-/* Our own threads: the watcher, which never takes the GIL, and the exporter, which runs Python.
+/* Our own threads: the watchers, which never take the GIL, and the exporter, which runs Python.
  *
  * They belong to a turn. Ending the turn wakes them and tells them to end, so a thread that is slow
  * to notice is never confused with its successor. */
@@ -14,8 +14,16 @@ extern pthread_mutex_t own_threads_lock; /* taken last, and never held while wai
 /* Taken first. The exporter holds it unless it is asleep, and so whenever it touches the GIL. */
 extern pthread_mutex_t exporter_gate;
 
-/* If they are running already, they are only woken. Returns NULL, or what went wrong. */
-const char *own_threads_start(void (*watcher)(uint32_t turn), uintptr_t callable);
+struct job {
+    const char *name;
+    void (*run)(uint32_t turn);
+};
+
+/* Starts those that are not running, and wakes the rest. `waits` may be empty. */
+bool own_threads_start(struct job watcher, struct job waits, uintptr_t exporter);
+
+/* Call what sp_call_for_attention was given. It has the form of a pending call. */
+int own_threads_call_for_attention(void *unused);
 
 /* Sleeps, and returns false as soon as our threads of this turn should end. */
 bool own_threads_wait(uint32_t turn, int64_t ns);

@@ -16,7 +16,8 @@ struct thread {
 
     /* Set before the clocks run. */
     bool armed;
-    int timer, perf_fd; /* or -1 */
+    bool blocks_signals; /* then it gets no clocks, whose signals would stay pending */
+    int timer, perf_fd;  /* or -1 */
     uint64_t perf_id;
     void *perf_ring; /* of kernel call chains, or NULL */
 

@@ -9,6 +9,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/procfs.h"
 #include "base/signals.h"
 #include "cpython/pystate.h"
 #include "sampling/clock.h"
@@ -64,7 +65,7 @@ static size_t threads_slot(const struct thread *thread) {
     return (size_t)(thread - table);
 }
 
-static struct thread *enter(pid_t tid) {
+static struct thread *enter(pid_t tid, bool blocks_signals) {
     static uint64_t serial;
     struct thread *thread = threads_find(tid);
     if (thread)
@@ -87,6 +88,7 @@ static struct thread *enter(pid_t tid) {
         __atomic_store_n(&end, end + 1, __ATOMIC_RELEASE);
     live++;
     owner = getpid();
+    table[slot].blocks_signals = blocks_signals;
     if (armed)
         clock_arm(&table[slot]);
     return &table[slot];
@@ -131,6 +133,59 @@ static void find_own_stack(pid_t tid, uintptr_t *low, uintptr_t *high) {
     }
 }
 
+static bool has_our_signals(const sigset_t *mask) {
+    return config.period && (sigismember(mask, config.signal) == 1 ||
+                             (config.perf_signal && sigismember(mask, config.perf_signal) == 1));
+}
+
+static bool own_mask_blocks_signals(void) {
+    sigset_t mask;
+    return pthread_sigmask(SIG_BLOCK, NULL, &mask) == 0 && has_our_signals(&mask);
+}
+
+/* For the calling thread, whose handler must not run meanwhile. */
+static void follow_mask(struct thread *thread) {
+    if (thread->blocks_signals == own_mask_blocks_signals())
+        return;
+    sigset_t ours = sampling_signals(), mask;
+    pthread_sigmask(SIG_BLOCK, &ours, &mask);
+    thread->blocks_signals = !thread->blocks_signals;
+    clock_disarm(thread);
+    discard_pending_signals();
+    clock_arm(thread);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
+void sp_thread_follow_mask(void) {
+    pthread_mutex_lock(&threads_lock);
+    struct thread *thread = armed ? threads_find((pid_t)syscall(SYS_gettid)) : NULL;
+    if (thread)
+        follow_mask(thread);
+    pthread_mutex_unlock(&threads_lock);
+}
+
+static bool is_blocking(pid_t tid) {
+    sigset_t mask;
+    return procfs_blocked_signals(tid, &mask) && has_our_signals(&mask);
+}
+
+/* A thread that is starting another, or a subprocess, blocks everything for a moment. */
+static void note_mask(uintptr_t state, pid_t tid) {
+    (void)state;
+    struct thread *thread = threads_find(tid);
+    if (thread && tid != syscall(SYS_gettid))
+        thread->blocks_signals = is_blocking(tid) && usleep(1000) == 0 && is_blocking(tid);
+}
+
+void threads_note_masks(void) {
+    pthread_mutex_lock(&threads_lock);
+    pystate_each(note_mask);
+    struct thread *self = threads_find((pid_t)syscall(SYS_gettid));
+    if (self)
+        self->blocks_signals = own_mask_blocks_signals();
+    pthread_mutex_unlock(&threads_lock);
+}
+
 void sp_thread_begin(bool unblock) {
     static pthread_key_t exit_key;
     static bool has_key;
@@ -141,17 +196,19 @@ void sp_thread_begin(bool unblock) {
     find_own_stack(tid, &low, &high);
     pthread_mutex_lock(&threads_lock);
     has_key = has_key || pthread_key_create(&exit_key, leave) == 0;
-    struct thread *thread = enter(tid);
+    if (unblock && armed) {
+        sigset_t ours = sampling_signals();
+        pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
+    }
+    struct thread *thread = enter(tid, own_mask_blocks_signals());
     if (thread && has_key && pthread_setspecific(exit_key, thread) == 0) {
         thread->python_state = pystate_current();
         thread->stack_low = low;
         __atomic_store_n(&thread->stack_high, high, __ATOMIC_RELEASE);
         __atomic_store_n(&handles[threads_slot(thread)], pthread_self(), __ATOMIC_RELEASE);
     }
-    if (unblock && armed) {
-        sigset_t ours = sampling_signals();
-        pthread_sigmask(SIG_UNBLOCK, &ours, NULL);
-    }
+    if (thread && armed)
+        follow_mask(thread);
     pthread_mutex_unlock(&threads_lock);
 }
 
@@ -165,18 +222,19 @@ static void enter_found(uintptr_t state, pid_t tid) {
         return;
     pthread_mutex_lock(&threads_lock);
     if (is_alive(tid))
-        enter(tid);
+        enter(tid, false);
     pthread_mutex_unlock(&threads_lock);
 }
 
-static bool count_is_as_expected(void) {
+static bool count_is_as_expected(bool *has_count) {
     struct stat tasks; /* a directory has two links, and one for each subdirectory */
-    return stat(TASKS, &tasks) != 0 ||
+    *has_count = stat(TASKS, &tasks) == 0;
+    return !*has_count ||
            tasks.st_nlink - 2 == __atomic_load_n(&live, __ATOMIC_RELAXED) + own_threads_count();
 }
 
 bool threads_scan(bool thorough) {
-    bool changed = !count_is_as_expected();
+    bool has_count, changed = !count_is_as_expected(&has_count);
     if (!thorough && !changed)
         return false;
     pthread_mutex_lock(&threads_lock);
@@ -185,6 +243,9 @@ bool threads_scan(bool thorough) {
             retire(&table[slot]);
     pthread_mutex_unlock(&threads_lock);
 
+    /* Opening anything could take a descriptor that the host knows to be free. */
+    if (has_count && count_is_as_expected(&has_count))
+        return changed;
     DIR *tasks = opendir(TASKS);
     if (!tasks) {
         pystate_each(enter_found);

@@ -32,6 +32,9 @@ uint64_t threads_endings(void);
  * the scan is left out when the number of threads is as expected. Returns whether it was not. */
 bool threads_scan(bool thorough);
 
+/* Find out which of Python's threads block our signals. Call it before arming them. */
+void threads_note_masks(void);
+
 /* Start or stop the clocks of all threads, present and future. */
 void threads_arm(void);
 void threads_disarm(void);

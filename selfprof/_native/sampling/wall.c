@@ -4,6 +4,7 @@
 
 #include "base/procfs.h"
 #include "cpython/pystate.h"
+#include "sampling/kernel.h"
 #include "sampling/own_threads.h"
 #include "sampling/stack.h"
 #include "sampling/threads.h"
@@ -17,6 +18,7 @@ enum {
 };
 
 #define MAX_BUDGET (20 * MILLISECOND)
+#define GVISOR_READ (2 * MILLISECOND) /* what a stack is taken to cost where no clock can tell */
 #define MIN_PAUSE MILLISECOND
 #define MAX_PAUSE (100 * MILLISECOND)
 #define IDLE_REPORT (4 * SECOND) /* when many threads are idle, their waits go out this seldom */
@@ -30,7 +32,7 @@ struct account {
 
     struct sample_record *wait; /* where it was last seen waiting, with the time not yet reported */
     bool stands;                /* the thread has not run since */
-    uint64_t code_generation;
+    uint64_t code_generation, fingerprint;
 
     int64_t next_search_ns, search_pause_ns; /* for its Python state */
 };
@@ -101,6 +103,10 @@ static void settle_account(struct account *account) {
     account->owed_ns = account->owed_queued_ns = 0;
 }
 
+static int64_t queued_ns_of(const struct thread *thread) {
+    return kernel_traits()->is_gvisor ? 0 : procfs_queued_ns(thread->tid);
+}
+
 static void open_account(struct account *account, const struct thread *thread) {
     free(account->wait);
     *account = (struct account){0};
@@ -110,7 +116,7 @@ static void open_account(struct account *account, const struct thread *thread) {
     account->tid = thread->tid;
     account->time_ns = clock_ns(CLOCK_MONOTONIC);
     account->cpu_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT));
-    account->queued_ns = procfs_queued_ns(thread->tid);
+    account->queued_ns = queued_ns_of(thread);
     /* A thread that began since the last look has been waiting for some of the time since. */
     if (look_time_ns) {
         account->time_ns = thread->entered_ns;
@@ -138,9 +144,21 @@ static uintptr_t python_state_of(struct account *account, struct thread *thread)
     return thread->python_state;
 }
 
+/* Under gVisor a clock moves in steps of 10 ms, and so misses a thread that runs only briefly. */
+static uint64_t fingerprint_of(const struct thread *thread) {
+    return kernel_traits()->is_gvisor ? pystate_fingerprint(thread->python_state) : 0;
+}
+
+static bool has_run(const struct account *account, const struct thread *thread, int64_t cpu_ns) {
+    return cpu_ns != account->cpu_ns || fingerprint_of(thread) != account->fingerprint;
+}
+
 /* The stack of a thread that is off the CPU, or NULL if it ran meanwhile. */
 static struct sample_record *read_wait(struct account *account, struct thread *thread) {
-    struct thread_status status = procfs_status(thread->tid);
+    /* Under gVisor, /proc is slow, and tells nothing of a wait. */
+    bool is_gvisor = kernel_traits()->is_gvisor;
+    struct thread_status status =
+        is_gvisor ? (struct thread_status){0} : procfs_status(thread->tid);
     clockid_t clock = thread_clock(thread->tid, CLOCK_EXACT);
     if (clock_ns(clock) != account->cpu_ns)
         return NULL;
@@ -152,9 +170,11 @@ static struct sample_record *read_wait(struct account *account, struct thread *t
         stack->native_count = unwind_from_syscall(
             (struct unwind_scratch *)stack->unwind_scratch, &stack->memory, status.pc, status.sp,
             stack->native, MAX_NATIVE_FRAMES, &stack->native_stop);
-    stack_complete(stack, python_state_of(account, thread));
+    uintptr_t state = python_state_of(account, thread);
+    account->fingerprint = fingerprint_of(thread);
+    stack_complete(stack, state);
     struct sample_record *wait =
-        clock_ns(clock) == account->cpu_ns ? malloc(stack_record_size(stack, 0)) : NULL;
+        !has_run(account, thread, clock_ns(clock)) ? malloc(stack_record_size(stack, 0)) : NULL;
     if (!wait)
         return NULL;
     *wait = (struct sample_record){
@@ -185,7 +205,7 @@ static void find_wait(struct account *account, struct thread *thread) {
     account->stands = wait->state == STATE_BLOCKED;
 
     /* Our own wake-up pushes threads aside, so a runnable one gets only what the kernel counted. */
-    int64_t queued_ns = procfs_queued_ns(thread->tid);
+    int64_t queued_ns = queued_ns_of(thread);
     account->owed_queued_ns += queued_ns - account->queued_ns;
     account->queued_ns = queued_ns;
     int64_t owed = account->owed_ns > 0 ? account->owed_ns : 0;
@@ -204,19 +224,22 @@ static void look_at_thread(struct account *account, struct thread *thread, bool 
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     if (cpu_ns < 0)
         return;
-    if (cpu_ns != account->cpu_ns)
+    bool ran = has_run(account, thread, cpu_ns);
+    bool may_be_running = kernel_traits()->is_gvisor && cpu_ns != account->cpu_ns;
+    if (ran)
         note_activity();
     account->owed_ns += now - account->time_ns - (cpu_ns - account->cpu_ns);
-    account->stands &= cpu_ns == account->cpu_ns && account->code_generation == codes_generation();
+    account->stands &= !ran && account->code_generation == codes_generation();
     account->still_looks = account->stands ? account->still_looks + 1 : 0;
     account->time_ns = now;
     account->cpu_ns = cpu_ns;
     if (account->stands) {
         credit(account, account->owed_ns);
-    } else if (budget_ns > 0 || at_any_cost) {
+    } else if ((budget_ns > 0 && !may_be_running) || at_any_cost) {
         int64_t began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         find_wait(account, thread);
-        budget_ns -= clock_ns(CLOCK_THREAD_CPUTIME_ID) - began;
+        budget_ns -=
+            kernel_traits()->is_gvisor ? GVISOR_READ : clock_ns(CLOCK_THREAD_CPUTIME_ID) - began;
     }
 }
 

@@ -13,7 +13,7 @@ enum {
 };
 
 struct name {
-    _Alignas(8) bool announced;
+    _Alignas(8) bool is_final;
     uint8_t seconds_gone, size;
     char text[200];
 };
@@ -29,7 +29,7 @@ static struct name *name_of(pid_t tid) {
 void thread_names_set(pid_t tid, struct bytes text) {
     struct name *name = name_of(tid);
     if (name && text.size <= sizeof name->text) {
-        *name = (struct name){.announced = true, .size = (uint8_t)text.size};
+        *name = (struct name){.is_final = true, .size = (uint8_t)text.size};
         memcpy(name->text, text.data, text.size);
     }
 }
@@ -48,7 +48,7 @@ struct bytes thread_names_get(pid_t tid) {
     struct name *name = name_of(tid);
     if (!name)
         return LITERAL("[other]");
-    if (!name->announced && !name->size)
+    if (!name->is_final && !name->size)
         read_name(tid, name);
     return (struct bytes){name->text, name->size};
 }
@@ -61,11 +61,16 @@ void thread_names_expire(void) {
     seen_endings = threads_endings();
     FOR_EACH_ID (id, &names) {
         struct name *name = table_value(&names, id);
-        if (name->announced && !searches_left)
+        if (name->is_final && !searches_left)
             continue;
-        bool is_gone = !threads_find(*(const pid_t *)table_key(&names, id).data);
-        if (is_gone ? ++name->seconds_gone > KEPT_SECONDS : !name->announced)
+        pid_t tid = *(const pid_t *)table_key(&names, id).data;
+        bool is_gone = !threads_find(tid);
+        if (is_gone && ++name->seconds_gone > KEPT_SECONDS) {
             table_remove(&names, id);
+        } else if (!is_gone && !name->is_final) { /* a new thread may not have named itself yet */
+            read_name(tid, name);
+            name->is_final = true;
+        }
     }
     searches_left -= searches_left > 0;
 }

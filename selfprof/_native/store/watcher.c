@@ -1,9 +1,11 @@
 #include "store/watcher.h"
 
+#include "base/memory.h"
 #include "base/ring.h"
 #include "heap/patching.h"
 #include "modules/modules.h"
 #include "sampling/handler.h"
+#include "sampling/kernel.h"
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
@@ -109,7 +111,17 @@ void watcher_run(uint32_t turn) {
             if (now >= next_chores)
                 next_chores = now + CHORES_EVERY;
         }
-        pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : next_round - now;
+        pause = !config.period ? BUSY_PAUSE : next_round - now;
         pthread_mutex_unlock(&work_lock);
     } while (own_threads_wait(turn, pause));
+}
+
+void watcher_look_at_waits(uint32_t turn) {
+    memory_keep_descriptor(kernel_leave_descriptors());
+    for (int64_t pause = FLOODED_PAUSE; own_threads_wait(turn, pause);) {
+        pthread_mutex_lock(&work_lock);
+        pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : SECOND;
+        pthread_mutex_unlock(&work_lock);
+    }
+    memory_keep_descriptor(false);
 }

@@ -5,7 +5,7 @@ import faulthandler
 import json
 import os
 import sys
-import time
+import threading
 import warnings
 from functools import partial
 from itertools import groupby
@@ -24,6 +24,9 @@ from selfprof._native._core import lib
 from selfprof._record import heap, sampler
 from selfprof._record.subscriptions import Stream, Totals
 from selfprof._support.options import Options
+from selfprof._support.system import time
+
+exporters = set()
 
 
 class Recorder(sampler.Client):
@@ -43,6 +46,7 @@ class Recorder(sampler.Client):
         return self._due
 
     def export(self):
+        exporters.add(threading.get_native_id())
         self._due = time.monotonic() + 0.5
         decode_totals(self._totals.take_interval())
 
@@ -126,6 +130,10 @@ def main(folder, seed, samples, hz, mode, jobs, memory):
     judge.figures["brief_ns"] = ctypes.c_long.in_dll(workloads.native, "brief_threads_ns").value
     if mode == "cpu" and not judge.figures["eval frames"]:
         judge.faults["there was no eval frame to judge"] += 1
+    if exporters & workloads.finalizing_threads:
+        judge.faults["a finalizer ran on our thread"] += 1
+    if workloads.mock_callers:
+        judge.faults["a mock was called"] += 1
     if stats["failures"]:
         judge.faults[stats["last_failure"]] += 1
     print(json.dumps({"figures": judge.figures, "faults": judge.faults, "clock": stats["clock"]}))

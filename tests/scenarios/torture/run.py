@@ -7,6 +7,7 @@ wrong label, or samples that do not add up to the CPU time.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,10 +26,16 @@ SETTINGS = [("cpu", ""), ("wall", "debug"), ("cpu", "debug"), ("wall", ""), ("cp
 
 def build(folder):
     common = ["-shared", "-fPIC", "-O1", "-fomit-frame-pointer", "-pthread", "-o"]
-    subprocess.run(["g++", HERE / "native.cpp", *common, f"{folder}/native.so", "-ldl"], check=True)
+    subprocess.run(
+        [os.environ.get("CXX", "g++"), HERE / "native.cpp", *common, f"{folder}/native.so", "-ldl"],
+        check=True,
+    )
     for number, padding in enumerate([24, 4000]):
         source = [f"-DPADDING={padding}", HERE / "plugin.c"]
-        subprocess.run(["gcc", *source, *common, f"{folder}/plugin{number}.so"], check=True)
+        subprocess.run(
+            [os.environ.get("CC", "gcc"), *source, *common, f"{folder}/plugin{number}.so"],
+            check=True,
+        )
 
 
 def run_round(allocator, **arguments):
@@ -72,10 +79,18 @@ def main():
     parser.add_argument("--mode", choices=["cpu", "wall"], help="by default, both in turn")
     parser.add_argument("--jobs", nargs="*", help="only these workloads, such as: generators exec")
     parser.add_argument("--memory", action="store_true", help="sample allocations too")
+    parser.add_argument("--build", metavar="FOLDER", help="only compile the libraries, into here")
+    parser.add_argument("--built", metavar="FOLDER", help="use those, where there is no compiler")
     options = parser.parse_args()
+    if options.build:
+        os.makedirs(options.build)
+        return build(options.build)
     random, totals, failed = Random(options.seed), Counter(), False
     with tempfile.TemporaryDirectory() as folder:
-        build(folder)
+        if options.built:
+            shutil.copytree(options.built, folder, dirs_exist_ok=True)
+        else:
+            build(folder)
         for number in count():
             mode, allocator = SETTINGS[number % len(SETTINGS)]
             mode, hz = options.mode or mode, random.randrange(5000, 10_001)

@@ -4,12 +4,15 @@ The judge relies on one rule: a line names every function or class of this file 
 if need be in a comment. Similar functions come in pairs, so that a stale frame breaks the rule.
 """
 
+import collections
 import ctypes
 import functools
 import itertools
 import os
+import signal
 import sysconfig
 import threading
+import time
 import weakref
 
 import selfprof
@@ -296,6 +299,43 @@ def job_labels(random):
     for number in range(300):
         with selfprof.labels(number=number % 7), selfprof.labels(text="x" * (number % 40)):
             key_small(1)
+
+
+finalizing_threads, mock_callers, watchers = set(), set(), collections.deque(maxlen=5000)
+
+
+def recording_thread(found):
+    """A function of one argument, made of C alone, that notes the thread that calls it."""
+    return functools.partial(next, map(found.add, iter(threading.get_native_id, None)))
+
+
+def job_garbage(random):
+    """It leaves cycles behind, and then the GIL to whoever wants it."""
+    for _ in range(random.randrange(1, 400)):
+        cycle = collections.OrderedDict()
+        cycle[0] = cycle
+        watchers.append(weakref.ref(cycle, recording_thread(finalizing_threads)))
+    time.sleep(0.001)
+
+
+def job_mocks(random):
+    places = [(time, "monotonic"), (time, "time_ns"), (os, "getpid"), (os, "urandom"), (os, "stat")]
+    originals = [getattr(*it) for it in places]
+    for place in places:
+        setattr(*place, recording_thread(mock_callers))
+    time.sleep(0.002)
+    for place, original in zip(places, originals, strict=True):
+        setattr(*place, original)
+
+
+def job_interrupts(random):
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 5e-4))
+        selfprof.stats()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        pass
 
 
 def job_fork(random):

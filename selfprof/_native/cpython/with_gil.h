@@ -1,4 +1,4 @@
-/* The built-in function by which Python tells the store what no sample shows. */
+/* The few functions that Python must be able to call without giving up the GIL. */
 #pragma once
 
 #include <stdbool.h>
