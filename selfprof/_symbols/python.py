@@ -53,6 +53,8 @@ def _precedence(place: _Place) -> tuple[bool, _Place]:
 
 
 def _name_beside(keeper: _Place, frame: Frame) -> str:
+    if frame.filename.startswith("<sqlalchemy generated"):  # that goes on to repeat the name
+        return f"{frame.name} (generated)"
     if frame.filename != keeper[0]:
         return f"{frame.name} ({frame.filename}:{frame.first_line})"
     return frame.name if frame.first_line == keeper[1] else f"{frame.name}:{frame.first_line}"

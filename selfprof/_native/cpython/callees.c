@@ -30,7 +30,7 @@ __attribute__((noinline)) void callees_find(struct python_stack *stack, struct m
         /* A frame whose callee runs in the same eval call has called it directly. */
         bool calls_c = i > 0 ? frame->anchor != frame[-1].anchor : !stack->partial;
         if (frame->renders_node && i > 0)
-            frame->callee = templates_django_node(memory, frame->address);
+            frame->callee = templates_django_node(memory, frame->address, frame->is_proven);
         else if (with_builtins && calls_c)
             frame->callee = builtin_called_by(stack, memory, frame);
         found += frame->callee.key != 0;

@@ -153,16 +153,20 @@ uintptr_t dict_value(uintptr_t dict, uintptr_t key, size_t limit) {
     return at && memory_copy(at, &value, sizeof value) ? value : 0;
 }
 
-/* The keys that a class shares with its instances stay where they are for as long as it lives. */
-uintptr_t object_attribute(struct memory *memory, uintptr_t object, uintptr_t name) {
-    uintptr_t type = object_type(memory, object);
-    if (!type || !(FIELD_OR_0(memory, PyTypeObject, type, tp_flags) & Py_TPFLAGS_MANAGED_DICT))
+/* A view in which nothing is probed, and which is never written. */
+static struct memory unchecked = {.direct_start = 4096, .direct_end = UINTPTR_MAX};
+
+/* A live object keeps its class alive, and that keeps the keys which it shares where they are. */
+uintptr_t object_attribute(struct memory *memory, uintptr_t object, uintptr_t name, bool proven) {
+    struct memory *view = proven && !memory->foreign ? &unchecked : memory;
+    uintptr_t type = object_type(view, object);
+    if (!type || !(FIELD_OR_0(view, PyTypeObject, type, tp_flags) & Py_TPFLAGS_MANAGED_DICT))
         return 0;
-    struct attributes attributes = attributes_of(memory, object, type);
+    struct attributes attributes = attributes_of(view, object, type);
     if (attributes.dict)
         return dict_value(attributes.dict, name, MAX_ATTRIBUTES);
-    uintptr_t keys = FIELD_OR_0(memory, PyHeapTypeObject, type, ht_cached_keys);
+    uintptr_t keys = FIELD_OR_0(view, PyHeapTypeObject, type, ht_cached_keys);
     if (!keys || !attributes.values)
         return 0;
-    return word_or_0(memory, find_value(memory, keys, attributes.values, name, MAX_ATTRIBUTES));
+    return word_or_0(memory, find_value(view, keys, attributes.values, name, MAX_ATTRIBUTES));
 }

@@ -60,4 +60,4 @@ uintptr_t object_type(struct memory *, uintptr_t object);
 uintptr_t dict_value(uintptr_t dict, uintptr_t key, size_t limit);
 
 /* What an instance of a Python class itself holds under an interned name; else 0. */
-uintptr_t object_attribute(struct memory *, uintptr_t object, uintptr_t name);
+uintptr_t object_attribute(struct memory *, uintptr_t object, uintptr_t name, bool proven);

@@ -374,7 +374,8 @@ static bool name_frames(struct walk *walk) {
         frame->instruction = in_range && index >= 0 ? (uint32_t)index : NO_INSTRUCTION;
         frame->key = pycode_key(walk->memory, frame->code, code, &frame->context, proven);
         frame->is_proven = proven;
-        frame->renders_node = (uintptr_t)code->co_name == interned.render_annotated;
+        frame->renders_node =
+            code->co_argcount > 0 && (uintptr_t)code->co_name == interned.render_annotated;
         stack->partial |= frame->key == 0;
     }
     return true;
