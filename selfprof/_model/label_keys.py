@@ -9,6 +9,7 @@ GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the G
 GIL_HOLDER_THREAD = "gil_holder_thread"
 PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
 OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, PARKED)
+POOL_CALLERS = "pool_callers"  # "none" or "several", where the option pools found no one caller
 OBJECT_TYPE = "object_type"  # of live memory that holds a Python object
 BYTES_PER_SAMPLE = "bytes_per_sample"  # of memory; absent if the blocks were sure to be sampled
 OF_MEMORY = (OBJECT_TYPE, BYTES_PER_SAMPLE)

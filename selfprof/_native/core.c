@@ -16,6 +16,7 @@
 #include "sampling/wall.h"
 #include "store/codes.h"
 #include "store/drain.h"
+#include "store/pools.h"
 #include "store/subscribers.h"
 #include "store/thread_names.h"
 #include "store/watcher.h"
@@ -69,6 +70,7 @@ const char *sp_prepare(void) {
         subscribers_remove_all();
     }
     drain_ring();
+    pools_clear();
     codes_clear();
     thread_names_clear();
     memset(&counters, 0, sizeof counters);
@@ -104,17 +106,19 @@ void sp_stop(void) {
     if (config.period && config.wall)
         wall_report(true);
     drain_ring();
+    drain_pools(true);
     if (config.period)
         meters_count();
     discard_pending_signals();
     config.period = broken ? config.period : 0;
-    config.wall = false;
+    config.wall = config.pools = false;
     pthread_mutex_unlock(&work_lock);
 }
 
 const char *sp_own_threads_start(uintptr_t exporter) {
-    struct job waits = {"selfprof-waits", config.wall ? watcher_look_at_waits : NULL};
-    if (config.wall)
+    struct job waits = {"selfprof-waits",
+                        config.wall || config.pools ? watcher_look_at_waits : NULL};
+    if (waits.run)
         kernel_try_leaving_descriptors();
     bool started = own_threads_start((struct job){"selfprof-watch", watcher_run}, waits, exporter);
     return started ? NULL : "a thread could not be started";

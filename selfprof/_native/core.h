@@ -16,7 +16,7 @@ struct sp_config {
     enum sp_event event;
     int signal;      /* of the timers */
     int perf_signal; /* 0 for no perf events */
-    bool kernel, native, wall;
+    bool kernel, native, wall, pools;
     bool user_time_only;
     bool interpreter_frames; /* keep its eval frames, and the places inside its other functions */
 };
@@ -55,6 +55,7 @@ struct sp_needs {
     /* Of the totals of the intervals that have been taken; or of the allocations so far, with which
      * a stream begins each segment. */
     size_t max_earlier_bytes;
+    bool pools; /* a pool thread's rows go under its caller */
 };
 
 enum sp_part {
@@ -203,8 +204,8 @@ struct sp_health sp_health(uint32_t subscriber);
 /* The address never changes. */
 struct sp_counters *sp_counters(void);
 
-/* Our threads: the watcher, another in wall mode, and the exporter, which calls the Python callable
- * `exporter(turn)` each time that it is woken. */
+/* Our threads: the watcher, another that looks at waits, and the exporter, which calls the Python
+ * callable `exporter(turn)` each time that it is woken. */
 const char *sp_own_threads_start(uintptr_t exporter);
 void sp_own_threads_stop(void);
 

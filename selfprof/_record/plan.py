@@ -44,6 +44,7 @@ class Wish(NamedTuple):
     wall: bool
     interpreter_frames: bool
     memory: bool = False
+    pools: bool = False
 
 
 class Plan(NamedTuple):
@@ -65,6 +66,7 @@ class Plan(NamedTuple):
             "user_time_only": self.user_time_only,
             "native": self.wish.native,
             "wall": self.wish.wall,
+            "pools": self.wish.pools,
             "interpreter_frames": self.wish.interpreter_frames,
         }
         return ffi.new("struct sp_config *", fields)
@@ -92,6 +94,7 @@ def wish_of(everyone: Sequence[Options]) -> Wish:
         wall=any(it.mode == "wall" for it in everyone),
         interpreter_frames=any(it.interpreter_frames for it in everyone),
         memory=any(it.memory for it in everyone),
+        pools=any(it.pools for it in everyone),
     )
 
 

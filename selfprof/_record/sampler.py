@@ -12,7 +12,7 @@ from functools import partial
 from types import CodeType
 from typing import Any
 
-from selfprof._host import forks, signals
+from selfprof._host import forks, pools, signals
 from selfprof._native._core import ffi, lib
 from selfprof._record import guest, labels, opcodes, posts, selftest
 from selfprof._record.heap import HeapSampler
@@ -193,6 +193,8 @@ class Sampler:
                 if changes and plan:
                     self._statistics.plan = plan
                     _counters.signal_taken = 0
+                if plan and plan.wish.pools:
+                    pools.follow(pools.Carrier(guest.caller, guest.working_for))
                 self._heap.want(bool(plan and plan.wish.memory))
                 self._describe()
                 if changes and plan:

@@ -27,7 +27,8 @@ class Subscription:
         self._value_types = value_types_of(options.mode, options.event, options.memory)
         every = value_types_of("wall", options.event, memory=True)
         values = sum(1 << every.index(it) for it in self._value_types)
-        self._needs = (form, EVENTS.index(options.event), values, max_bytes, earlier_bytes)
+        event = EVENTS.index(options.event)
+        self._needs = (form, event, values, max_bytes, earlier_bytes, options.pools)
         self._number = 0
         self._description: tuple[int, tuple[str, ...], str] = (0, (), "")
 

@@ -80,4 +80,8 @@ def callerless_pool_ns(data: ProfileData) -> int:
 
 
 def has_pools(data: ProfileData) -> bool:
-    return bool(_named(data, markers.POOL))
+    """Whether it was recorded with that option."""
+    labels = {labels for _, labels, _, _ in paced(data.samples)}
+    return bool(_named(data, markers.POOL)) or any(
+        label_keys.POOL_CALLERS in dict(it) for it in labels
+    )

@@ -42,6 +42,7 @@ class Options(NamedTuple):
     slow_requests: float | None = None
     slow_requests_dir: str | None = None
     memory: bool = False
+    pools: bool = False
 
 
 # A parser takes a value as a program gives it or as text, and raises ValueError or TypeError.
@@ -142,6 +143,7 @@ DEFINITIONS = {
     ),
     "native": Definition(_switch, _SWITCH, "record native frames"),
     "memory": Definition(_switch, _SWITCH, "also sample allocations, and what stays live"),
+    "pools": Definition(_switch, _SWITCH, "put a pool thread's time under the code it works for"),
     "labels": Definition(
         _labels,
         f"at most {MAX_LABELS} labels, as a dict or key=value,...",

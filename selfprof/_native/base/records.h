@@ -37,6 +37,7 @@ enum marker {
     MARKER_PARTIAL,
     MARKER_NO_PYTHON,
     MARKER_AWAITING,
+    MARKER_POOL,
     MARKERS
 };
 
@@ -97,14 +98,32 @@ static inline struct frame marker_frame(enum marker marker) {
     return (struct frame){marker, 0, frame_tag(KIND_MARKER, ROLE_LEAF, 0)};
 }
 
-/* The frames follow it, leaf first, then the label bytes. */
+/* The frames follow it, leaf first, then the record of the caller that a Python pool's thread was
+ * working for, if any, then the label bytes. */
 struct sample_record {
     int64_t time_ns, weight, wall_ns;
     uint32_t tid, count, state;
     uint32_t frame_count, label_size;
     uint32_t holder_tid;
     struct frame holder;
+    uint64_t caller_size;
 };
+
+static inline const struct frame *sample_frames(const struct sample_record *record) {
+    return (const struct frame *)(record + 1);
+}
+
+static inline const struct sample_record *sample_caller(const struct sample_record *record) {
+    return record->caller_size ? (const void *)(sample_frames(record) + record->frame_count) : NULL;
+}
+
+static inline const char *sample_labels(const struct sample_record *record) {
+    return (const char *)(sample_frames(record) + record->frame_count) + record->caller_size;
+}
+
+static inline size_t sample_size(const struct sample_record *record) {
+    return (size_t)(sample_labels(record) - (const char *)record) + record->label_size;
+}
 
 /* A sampled allocation. The frames and labels of `sample` follow it. */
 struct allocation_record {

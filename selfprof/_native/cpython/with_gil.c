@@ -5,6 +5,7 @@
 #include "base/ring.h"
 #include "cpython/with_gil.h"
 #include "cpython/guest.h"
+#include "cpython/submissions.h"
 
 enum {
     MAX_POST_BYTES = 96 << 10
@@ -87,9 +88,14 @@ static PyObject *let_go(PyObject *self, PyObject *const *arguments, Py_ssize_t a
 
 void sp_make_builtins(uintptr_t address) {
     static PyMethodDef definitions[] = {
-        BUILTIN("post", post),          BUILTIN("as_guest", as_guest),
-        BUILTIN("wait", wait_as_guest), BUILTIN("uninterrupted", uninterrupted),
-        BUILTIN("renew", renew),        BUILTIN("let_go", let_go),
+        BUILTIN("post", post),
+        BUILTIN("as_guest", as_guest),
+        BUILTIN("wait", wait_as_guest),
+        BUILTIN("uninterrupted", uninterrupted),
+        BUILTIN("renew", renew),
+        BUILTIN("let_go", let_go),
+        BUILTIN("caller", submissions_caller),
+        BUILTIN("working_for", submissions_working_for),
     };
     PyObject *dict = (PyObject *)address;
     PyGILState_STATE held = PyGILState_Ensure();

@@ -9,6 +9,7 @@
 #include "cpython/pystate.h"
 #include "heap/duty.h"
 #include "sampling/clock.h"
+#include "sampling/own_threads.h"
 #include "sampling/perf.h"
 #include "sampling/stack.h"
 #include "sampling/threads.h"
@@ -49,6 +50,9 @@ static void take_stack(struct stack *stack, const struct thread *thread, const v
             unwind_from_context((struct unwind_scratch *)stack->unwind_scratch, &stack->memory,
                                 context, stack->native, MAX_NATIVE_FRAMES, &stack->native_stop);
     stack_complete(stack, pystate_current());
+    stack_add_caller(stack, thread->caller);
+    if (config.pools && !stack->python.count)
+        own_threads_ask_for_look();
     if (config.native)
         count(&counters.unwind_stops[stack->native_stop], 1);
     if (stack->python.partial)
@@ -146,16 +150,38 @@ static void handle_signal(int signal, siginfo_t *info, void *context) {
     errno = saved_errno;
 }
 
-void sp_sample_here(void) {
-    int area = claim_area();
-    if (area < 0)
-        return;
+static struct stack *take_python_stack(int area) {
     struct stack *stack = stack_at(areas, (size_t)area);
     memory_begin(&stack->memory, 0, 0, false);
     stack->native_count = 0;
     stack_complete(stack, pystate_current());
-    stack_submit(stack, 0, &(struct sample_record){.count = 1, .weight = 1});
+    return stack;
+}
+
+void sp_sample_here(void) {
+    int area = claim_area();
+    if (area < 0)
+        return;
+    stack_submit(take_python_stack(area), 0, &(struct sample_record){.count = 1, .weight = 1});
     release_area(area);
+}
+
+void *handler_look_at_caller(void *(*use)(const struct stack *)) {
+    int area = claim_area();
+    if (area < 0)
+        return NULL;
+    void *result = NULL;
+    if (__atomic_load_n(&enabled, __ATOMIC_SEQ_CST)) {
+        struct stack *stack = take_python_stack(area);
+        size_t own = 0;
+        while (own < stack->frame_count && frame_kind(&stack->frames[own++]) != KIND_PYTHON)
+            continue;
+        stack->frame_count -= own;
+        memmove(stack->frames, stack->frames + own, stack->frame_count * sizeof *stack->frames);
+        result = use(stack);
+    }
+    release_area(area);
+    return result;
 }
 
 bool handler_owns(int signal) {

@@ -5,7 +5,7 @@
  * the configuration or the thread table. */
 #pragma once
 
-#include <stdbool.h>
+#include "sampling/stack.h"
 
 /* False without memory. */
 bool handler_prepare(void);
@@ -20,3 +20,7 @@ bool handler_owns(int signal);
 
 /* In the child of a fork, where the handlers that were running on other threads are gone. */
 void handler_after_fork(void);
+
+/* Calls `use` with this thread's Python stack, less its innermost frame, and returns its result.
+ * NULL while sampling is stopped. */
+void *handler_look_at_caller(void *(*use)(const struct stack *));

@@ -46,6 +46,28 @@ bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     return __atomic_load_n(&turn, __ATOMIC_ACQUIRE) == own_turn;
 }
 
+static uint32_t look_wanted; /* the thread that looks at waits sleeps on it */
+
+void own_threads_ask_for_look(void) {
+    if (!__atomic_exchange_n(&look_wanted, 1, __ATOMIC_SEQ_CST))
+        syscall(SYS_futex, &look_wanted, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+}
+
+bool own_threads_wait_for_look(uint32_t own_turn, int64_t ns, bool *wanted) {
+    struct timespec timeout = to_timespec(ns);
+    if (ns > 0 && __atomic_load_n(&turn, __ATOMIC_SEQ_CST) == own_turn)
+        syscall(SYS_futex, &look_wanted, FUTEX_WAIT_PRIVATE, 0, &timeout);
+    if (__atomic_load_n(&turn, __ATOMIC_SEQ_CST) != own_turn)
+        return false;
+    *wanted = __atomic_exchange_n(&look_wanted, 0, __ATOMIC_SEQ_CST);
+    return __atomic_load_n(&turn, __ATOMIC_SEQ_CST) == own_turn;
+}
+
+static void wake_watchers(void) {
+    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+    own_threads_ask_for_look();
+}
+
 static void ring_bell(void) {
     __atomic_fetch_add(&bell, 1, __ATOMIC_SEQ_CST);
     syscall(SYS_futex, &bell, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
@@ -148,8 +170,8 @@ static bool launch(struct job job) {
 }
 
 static void end_turn(void) {
-    __atomic_store_n(&turn, turn + 1, __ATOMIC_RELEASE);
-    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+    __atomic_store_n(&turn, turn + 1, __ATOMIC_SEQ_CST);
+    wake_watchers();
     ring_bell();
 }
 
@@ -189,7 +211,7 @@ bool own_threads_start(struct job watcher, struct job waits, uintptr_t callable)
     if (!jobs[1].run || !exporter)
         jobs[1] = waits;
     exporter = callable;
-    syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+    wake_watchers();
     bool started = launch_if_wanted();
     pthread_mutex_unlock(&own_threads_lock);
     return started;

@@ -28,6 +28,12 @@ int own_threads_call_for_attention(void *unused);
 /* Sleeps, and returns false as soon as our threads of this turn should end. */
 bool own_threads_wait(uint32_t turn, int64_t ns);
 
+/* The same, but it also ends early for a look that is asked for, and says whether one was. */
+bool own_threads_wait_for_look(uint32_t turn, int64_t ns, bool *wanted);
+
+/* Signal context. */
+void own_threads_ask_for_look(void);
+
 /* Have Python look at the streams and the counters. */
 void own_threads_summon_exporter(void);
 

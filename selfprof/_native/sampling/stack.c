@@ -147,11 +147,28 @@ void stack_complete(struct stack *stack, uintptr_t state) {
     if (out == stack->frames)
         *out++ = marker_frame(MARKER_NO_PYTHON);
     stack->frame_count = (size_t)(out - stack->frames);
+    stack->caller_size = 0;
+}
+
+/* Another thread's caller may be freed at any moment, so all of it is checked. */
+void stack_add_caller(struct stack *stack, const struct sample_record *caller) {
+    struct sample_record *copy = &stack->caller.header;
+    stack->memory.syscalls_left += 16;
+    if (!caller || !config.pools ||
+        !memory_read_checked(&stack->memory, (uintptr_t)caller, copy, sizeof *copy) ||
+        copy->frame_count > MAX_FRAMES || copy->label_size > MAX_LABEL_BYTES || copy->caller_size)
+        return;
+    size_t size = sample_size(copy);
+    if (memory_read_checked(&stack->memory, (uintptr_t)(caller + 1), stack->caller.rest,
+                            size - sizeof *copy))
+        for (stack->caller_size = size; stack->caller_size % 8; stack->caller_size++)
+            ((char *)copy)[stack->caller_size] = 0;
 }
 
 size_t stack_record_size(const struct stack *stack, size_t kernel_count) {
     return sizeof(struct sample_record) +
-           (kernel_count + stack->frame_count) * sizeof(struct frame) + stack->label_size;
+           (kernel_count + stack->frame_count) * sizeof(struct frame) + stack->caller_size +
+           stack->label_size;
 }
 
 void stack_write(const struct stack *stack, size_t kernel_count, struct sample_record *record) {
@@ -160,7 +177,10 @@ void stack_write(const struct stack *stack, size_t kernel_count, struct sample_r
     struct frame *frames = (struct frame *)(record + 1);
     memcpy(frames, stack->kernel_frames, kernel_count * sizeof *frames);
     memcpy(frames + kernel_count, stack->frames, stack->frame_count * sizeof *frames);
-    memcpy(frames + record->frame_count, stack->labels, stack->label_size);
+    char *rest = (char *)(frames + record->frame_count);
+    record->caller_size = stack->caller_size;
+    memcpy(rest, &stack->caller, stack->caller_size);
+    memcpy(rest + stack->caller_size, stack->labels, stack->label_size);
 }
 
 void stack_submit(const struct stack *stack, size_t kernel_count,

@@ -6,7 +6,7 @@
 
 /* Everything that taking one sample needs. It is far too large for a signal stack. */
 struct stack {
-    size_t frame_count, label_size; /* the result */
+    size_t frame_count, label_size, caller_size; /* the result */
     struct memory memory;
     size_t native_count;
     enum unwind_stop native_stop;
@@ -15,6 +15,10 @@ struct stack {
     struct frame kernel_frames[MAX_KERNEL_FRAMES];
     struct native_frame native[MAX_NATIVE_FRAMES];
     struct python_stack python;
+    struct {
+        struct sample_record header;
+        char rest[MAX_FRAMES * sizeof(struct frame) + MAX_LABEL_BYTES];
+    } caller;
     struct python_stack driver; /* of the coroutine that switched to the running greenlet */
     _Alignas(64) char unwind_scratch[];
 };
@@ -26,6 +30,9 @@ struct stack *stack_at(struct stack *first, size_t index);
 /* Add the Python frames and labels of thread state `state` to the native frames that the caller
  * has put in `native` (there may be none), giving `frames` and `labels`. */
 void stack_complete(struct stack *, uintptr_t state);
+
+/* Add the caller that the thread is working for, which may be NULL. */
+void stack_add_caller(struct stack *, const struct sample_record *caller);
 
 /* A sample of this stack, with the first `kernel_count` kernel frames as its leaf: its size, and
  * writing it after its header, or to the ring. */

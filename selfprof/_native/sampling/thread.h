@@ -14,6 +14,9 @@ struct thread {
     uintptr_t stack_low, stack_high;
     uintptr_t python_state; /* a hint: it may be stale */
 
+    /* Set by a Python pool's thread itself, which keeps it alive meanwhile. Or NULL. */
+    const struct sample_record *caller;
+
     /* Set before the clocks run. */
     bool armed;
     bool blocks_signals; /* then it gets no clocks, whose signals would stay pending */

@@ -10,6 +10,7 @@
 #include "sampling/threads.h"
 #include "store/drain.h"
 #include "store/codes.h"
+#include "store/pools.h"
 
 enum {
     COST_SHARE = 25,    /* reading stacks may take one part in this many of the time */
@@ -173,6 +174,7 @@ static struct sample_record *read_wait(struct account *account, struct thread *t
     uintptr_t state = python_state_of(account, thread);
     account->fingerprint = fingerprint_of(thread);
     stack_complete(stack, state);
+    stack_add_caller(stack, __atomic_load_n(&thread->caller, __ATOMIC_SEQ_CST));
     struct sample_record *wait =
         !has_run(account, thread, clock_ns(clock)) ? malloc(stack_record_size(stack, 0)) : NULL;
     if (!wait)
@@ -286,6 +288,34 @@ int64_t wall_look(void) {
     pause = pause < MAX_PAUSE ? pause : MAX_PAUSE;
     return pause - pause / 4 +
            (int64_t)(random >> 32) % (pause / 2); /* out of step with any loop */
+}
+
+static void look_at_possible_caller(uintptr_t state, pid_t tid) {
+    struct thread *thread = threads_find(tid);
+    struct account account = {.cpu_ns = clock_ns(thread_clock(tid, CLOCK_EXACT))};
+    if (!thread || account.cpu_ns < 0)
+        return;
+    thread->python_state = state;
+    int64_t progress = account.cpu_ns ^ (int64_t)(fingerprint_of(thread) >> 1);
+    struct sample_record *wait =
+        pools_extend_wait(tid, progress) ? NULL : read_wait(&account, thread);
+    if (!wait)
+        return;
+    drain_ring(); /* it holds the descriptions of the wait's code */
+    pools_note_wait(wait, progress);
+}
+
+int64_t wall_look_for_callers(void) {
+    int64_t began = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    if (stack || (stack = stack_allocate(1))) {
+        pthread_mutex_lock(&threads_lock);
+        pystate_each(look_at_possible_caller);
+        pthread_mutex_unlock(&threads_lock);
+    }
+    int64_t pause = kernel_traits()->is_gvisor
+                        ? config.period
+                        : COST_SHARE * (clock_ns(CLOCK_THREAD_CPUTIME_ID) - began);
+    return pause < MIN_PAUSE ? MIN_PAUSE : pause < MAX_PAUSE ? pause : MAX_PAUSE;
 }
 
 void wall_report(bool settle) {

@@ -13,5 +13,9 @@ void wall_begin(void);
 /* Look at the threads, within a budget. Returns how long to pause before the next look. */
 int64_t wall_look(void);
 
+/* Tell store/pools.h where Python's threads wait. This needs no accounts, and so no wall mode.
+ * Returns the least time until the next such look. */
+int64_t wall_look_for_callers(void);
+
 /* Add the waits so far to the store. With `settle`, nothing stays owed. */
 void wall_report(bool settle);

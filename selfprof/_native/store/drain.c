@@ -14,6 +14,7 @@
 #include "store/live.h"
 #include "store/marshal.h"
 #include "store/parked.h"
+#include "store/pools.h"
 #include "store/requests.h"
 #include "store/subscribers.h"
 #include "store/thread_names.h"
@@ -21,15 +22,17 @@
 enum {
     USUAL_RING_BYTES = 128 << 10, /* more than any one record */
     MAX_DEPTH = MAX_KERNEL_FRAMES + MAX_FRAMES,
+    MAX_CALLERS = 2, /* a native pool may work for a Python pool's thread */
 };
 
-static uint32_t ids[MAX_DEPTH]; /* the frames of the row that is being made */
-static struct sp_buffer set;    /* and its labels */
+static uint32_t
+    ids[(1 + MAX_CALLERS) * (MAX_DEPTH + 1)]; /* the frames of the row that is being made */
+static struct sp_buffer set;                  /* and its labels */
 static int64_t now;
 
 /* Copies the frames without the detail that nobody will see: it would only multiply the stacks. */
 static size_t keep_frames(const struct sample_record *record, struct frame *out) {
-    const struct frame *stack = (const struct frame *)(record + 1);
+    const struct frame *stack = sample_frames(record);
     uint32_t interpreter = modules_find(pystate_eval_address());
     size_t kept = 0;
     for (size_t i = 0; i < record->frame_count; i++) {
@@ -86,29 +89,48 @@ static void put_gil_holder(const struct sample_record *record) {
     label_put(&set, TAG_WAIT_LABEL, LITERAL("gil_holder"), buffer_bytes(&name));
 }
 
-static void submit(struct row *row, size_t depth) {
+static void submit_to(enum audience audience, struct row *row, size_t depth) {
     row->stack = table_intern(&stack_table, ids, depth * sizeof *ids);
     row->labels = label_sets_intern(&set);
-    if (!row->stack || !row->labels) {
+    if (row->stack && row->labels) {
+        if (row->request)
+            requests_note(row->request, now);
+        subscribers_receive(row, audience);
+    } else if (audience != WITH_POOLS) {
         counters.sampled_weight -= (uint64_t)row->values[SP_WEIGHT];
         count_lost(&counters.lost_backlog_full, row->values[SP_WEIGHT]);
-        return;
     }
-    if (row->request)
-        requests_note(row->request, now);
-    subscribers_receive(row);
 }
 
-void drain_sample(const struct sample_record *record) {
+static void submit(struct row *row, size_t depth) {
+    submit_to(EVERYONE, row, depth);
+}
+
+static size_t intern_stack(const struct sample_record *record, int64_t time_ns, uint32_t *out) {
     static struct frame stack[MAX_DEPTH];
-    counters.sampled_weight += (uint64_t)record->weight;
-    if (!subscribers_exist())
-        return;
     size_t depth = keep_frames(record, stack);
-    frames_intern(stack, depth, record->time_ns, ids);
-    const struct frame *end = (const struct frame *)(record + 1) + record->frame_count;
+    frames_intern(stack, depth, time_ns, out);
+    return depth;
+}
+
+static struct bytes labels_of(const struct sample_record *record) {
+    return (struct bytes){sample_labels(record), record->label_size};
+}
+
+/* The outermost caller's labels come first, so that the inner ones hold. */
+static uint64_t put_labels_of_callers(const struct sample_record *caller) {
+    uint64_t outer = sample_caller(caller) ? put_labels(0, labels_of(sample_caller(caller))) : 0;
+    uint64_t request = put_labels(0, labels_of(caller));
+    return request ? request : outer;
+}
+
+static void submit_sample(enum audience audience, const struct sample_record *record,
+                          const struct sample_record *caller) {
+    size_t depth = intern_stack(record, record->time_ns, ids);
+    uint64_t callers_request = caller ? put_labels_of_callers(caller) : 0;
+    uint64_t request = put_labels((pid_t)record->tid, labels_of(record));
     struct row row = {
-        .request = put_labels((pid_t)record->tid, (struct bytes){(char *)end, record->label_size}),
+        .request = request ? request : callers_request,
         .time_ns = record->time_ns,
         .values = {[SP_SAMPLES] = record->count,
                    [SP_WEIGHT] = record->weight,
@@ -120,7 +142,37 @@ void drain_sample(const struct sample_record *record) {
     if (record->state == STATE_BLOCKED && !has_labels && is_parked(ids, depth) &&
         (pid_t)record->tid != getpid())
         label_put(&set, TAG_WAIT_LABEL, LITERAL("parked"), LITERAL("yes"));
-    submit(&row, depth);
+    for (size_t i = 0; caller && i < MAX_CALLERS; i++, caller = sample_caller(caller)) {
+        ids[depth++] = frames_marker(MARKER_POOL);
+        depth += intern_stack(caller, record->time_ns, ids + depth);
+    }
+    submit_to(audience, &row, depth);
+}
+
+static void submit_pool_sample(const struct sample_record *record, enum placement placement,
+                               const struct sample_record *caller) {
+    if (!subscribers_exist())
+        return;
+    submit_sample(WITHOUT_POOLS, record, NULL);
+    if (placement != PLACED)
+        label_put(&set, TAG_TEXT_LABEL, LITERAL("pool_callers"),
+                  placement == NO_CALLER ? LITERAL("none") : LITERAL("several"));
+    submit_sample(WITH_POOLS, record, caller);
+}
+
+void drain_sample(const struct sample_record *record) {
+    counters.sampled_weight += (uint64_t)record->weight;
+    if (!subscribers_exist() ||
+        (config.pools && record->state == STATE_RUNNING && pools_hold(record)))
+        return;
+    if (sample_caller(record))
+        submit_pool_sample(record, PLACED, sample_caller(record));
+    else
+        submit_sample(EVERYONE, record, NULL);
+}
+
+void drain_pools(bool all) {
+    pools_release(all, submit_pool_sample);
 }
 
 /* From this, a reader can tell the sampling error of any sum of rows. A block that was sure to be
@@ -135,7 +187,6 @@ static void put_bytes_per_sample(const struct allocation_record *record) {
 }
 
 static void drain_allocation(const struct allocation_record *record) {
-    static struct frame stack[MAX_DEPTH];
     const struct sample_record *sample = &record->sample;
     if (!subscribers_exist())
         return;
@@ -148,10 +199,8 @@ static void drain_allocation(const struct allocation_record *record) {
         ids[0] = frames_marker(MARKER_SELFPROF);
         label_put(&set, TAG_TEXT_LABEL, LITERAL("thread"), LITERAL("selfprof"));
     } else {
-        depth = keep_frames(sample, stack);
-        frames_intern(stack, depth, sample->time_ns, ids);
-        const char *end = (char *)((const struct frame *)(sample + 1) + sample->frame_count);
-        row.request = put_labels((pid_t)sample->tid, (struct bytes){end, sample->label_size});
+        depth = intern_stack(sample, sample->time_ns, ids);
+        row.request = put_labels((pid_t)sample->tid, labels_of(sample));
     }
     put_bytes_per_sample(record);
     submit(&row, depth);

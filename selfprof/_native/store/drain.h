@@ -8,3 +8,6 @@ size_t drain_ring(void);
 
 /* For a sample that did not come through the ring. */
 void drain_sample(const struct sample_record *);
+
+/* Pass on the samples of native pools that were held: those whose callers can be told, or all. */
+void drain_pools(bool all);

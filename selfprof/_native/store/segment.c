@@ -21,6 +21,7 @@ static const char *const marker_names[MARKERS] = {
     [MARKER_PARTIAL] = "[partial]",
     [MARKER_NO_PYTHON] = "[no Python frames]",
     [MARKER_AWAITING] = "[awaiting]",
+    [MARKER_POOL] = "[pool]",
 };
 
 /* The columns of the record that is being made, as arrays of int64_t. */

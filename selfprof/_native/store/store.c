@@ -13,6 +13,7 @@ static void lock_and_drain(bool settle) {
     pthread_mutex_lock(&work_lock);
     modules_refresh();
     drain_ring();
+    drain_pools(true);
     if (config.period && config.wall)
         wall_report(settle);
 }

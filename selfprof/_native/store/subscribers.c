@@ -89,9 +89,10 @@ bool subscribers_include_stream(void) {
     return false;
 }
 
-void subscribers_receive(const struct row *row) {
+void subscribers_receive(const struct row *row, enum audience audience) {
     FOR_EACH_SUBSCRIBER (it)
-        if (!it->closed && row_has_any(row, it->needs.values))
+        if (!it->closed && row_has_any(row, it->needs.values) &&
+            (audience == EVERYONE || it->needs.pools == (audience == WITH_POOLS)))
             buffer_put(&it->pending, row, sizeof *row);
 }
 

@@ -35,7 +35,14 @@ void subscribers_remove_all(void);
 bool subscribers_exist(void);
 bool subscribers_include_stream(void);
 
-void subscribers_receive(const struct row *);
+/* A pool thread's sample makes two rows: with its caller, and without. */
+enum audience {
+    EVERYONE,
+    WITH_POOLS,
+    WITHOUT_POOLS
+};
+
+void subscribers_receive(const struct row *, enum audience);
 
 /* Add up the rows whose labels are known. */
 void subscribers_add_up(void);

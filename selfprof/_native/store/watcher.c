@@ -87,6 +87,7 @@ static int64_t do_round(int64_t now, bool with_chores) {
     if (threads_scan(with_chores) || library_changes != before)
         calm_from = now + CALM_AFTER;
     size_t bytes = drain_ring();
+    drain_pools(false);
     pass_rows_on(now, with_chores);
     if (has_new_trouble())
         own_threads_summon_exporter();
@@ -118,9 +119,22 @@ void watcher_run(uint32_t turn) {
 
 void watcher_look_at_waits(uint32_t turn) {
     memory_keep_descriptor(kernel_leave_descriptors());
-    for (int64_t pause = FLOODED_PAUSE; own_threads_wait(turn, pause);) {
+    int64_t next_look = clock_ns(CLOCK_MONOTONIC) + FLOODED_PAUSE, next_for_callers = 0;
+    bool is_asked, seeks_callers = false;
+    for (int64_t pause = FLOODED_PAUSE; own_threads_wait_for_look(turn, pause, &is_asked);) {
         pthread_mutex_lock(&work_lock);
-        pause = !config.period ? BUSY_PAUSE : config.wall ? wall_look() : SECOND;
+        int64_t now = clock_ns(CLOCK_MONOTONIC);
+        bool times_waits = config.period && config.wall;
+        seeks_callers = (seeks_callers || is_asked) && config.period && config.pools;
+        if (seeks_callers && now >= next_for_callers) {
+            next_for_callers = now + wall_look_for_callers();
+            seeks_callers = false;
+        }
+        if (times_waits && now >= next_look)
+            next_look = now + wall_look();
+        pause = times_waits ? next_look - now : config.period ? SECOND : BUSY_PAUSE;
+        if (seeks_callers && next_for_callers - now < pause)
+            pause = next_for_callers - now;
         pthread_mutex_unlock(&work_lock);
     }
     memory_keep_descriptor(false);
