@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import re
 import signal
 import sys
 from importlib import import_module
-from typing import Any
+from typing import Any, NoReturn
 
 from selfprof._cli.flags import split_off_program
 from selfprof._reports.words import printable
@@ -26,9 +27,7 @@ _BROKEN_PIPE_STATUS = 141  # as after SIGPIPE, which Windows does not define
 
 def main(argv: list[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
-    parser = argparse.ArgumentParser(
-        prog="selfprof", description="A sampling profiler for Python and native code."
-    )
+    parser = _Parser(prog="selfprof", description="A sampling profiler for Python and native code.")
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     program: list[str] = []
@@ -79,6 +78,12 @@ def _discard_output() -> None:
 def _fail(message: str) -> int:
     print(f"selfprof: {printable(message)}", file=sys.stderr)
     return _ERROR_STATUS
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes what it refuses, and a URL may hold a token."""
+        super().error(re.sub(r"(?i)(https?://)[^\s'\"]*", r"\1...", message))
 
 
 class _Version(argparse.Action):

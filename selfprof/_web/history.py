@@ -105,8 +105,11 @@ class History(sampler.Client):
     def _tick(self) -> None:
         with self._directory.opened() as directory:
             if not (self._name and self._goes_on(directory, self._name)):
-                self._name = None  # if it fails
-                self._name = self._begin_file(directory)
+                name = None  # if it fails
+                try:
+                    name = self._begin_file(directory)
+                finally:
+                    self._name = name
             _touch(directory, f"{self._worker}.live", time.time_ns())
 
     def _goes_on(self, directory: int, name: str) -> bool:

@@ -172,8 +172,8 @@ def test_parked_threads_are_counted_but_left_out_of_the_default_view(tmp_path):
     parked = profile.filter(labels={"parked": "yes"})
     assert parked.wall_ns / profile.duration_ns == pytest.approx(200, rel=0.05)
     assert seconds_by("state", profile, "waiting").total() == pytest.approx(truth["waiting"], 0.05)
-    assert "futex" not in str(profile)
-    assert "futex" in run(tool("selfprof"), "report", "--parked", tmp_path / "out.pb.gz").stdout
+    report = run(tool("selfprof"), "report", "--parked", tmp_path / "out.pb.gz").stdout
+    assert "thread._worker" in report and "thread._worker" not in str(profile)
 
 
 def test_stacks_and_times_survive_a_change_of_user(tmp_path):

@@ -12,9 +12,10 @@ static double thread_seconds(void) {
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+/* On a crowded machine, a thread that reads its clock all the time is never running at a tick. */
 static void crunch(double seconds) {
     for (double end = thread_seconds() + seconds; thread_seconds() < end;)
-        for (volatile int i = 0; i < 20000; i++)
+        for (volatile int i = 0; i < 1000000; i++)
             continue;
 }
 

@@ -114,9 +114,11 @@ def test_a_thread_that_is_scheduled_out_of_step_with_the_tick_gets_its_time(tmp_
     import subprocess
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
-        with selfprof.profile("out.pb.gz"):
-            burn(1)
-        rival.kill()
+        try:
+            with selfprof.profile("out.pb.gz"):
+                burn(1)
+        finally:
+            rival.kill()
     """
     run_program(tmp_path, source)
     assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0.9
