@@ -4,6 +4,7 @@
 #include "cpython/cpython.h"
 
 #include "cpython/greenlets.h"
+#include "modules/modules.h"
 
 enum {
     SEARCHED_STACK_WORDS = 320,
@@ -47,6 +48,15 @@ static bool is_running_greenlet(struct memory *memory, uintptr_t anchor, size_t 
     return false;
 }
 
+/* Looking for a return address into greenlet costs no system call, and rules out most threads. */
+static bool was_called_by_greenlet(struct memory *memory, uintptr_t anchor) {
+    struct code_range code = modules_greenlet();
+    for (size_t i = 0; i < SEARCHED_STACK_WORDS; i++)
+        if (word_or_0(memory, anchor + i * sizeof anchor) - code.start < code.end - code.start)
+            return true;
+    return false;
+}
+
 /* A search that fails is repeated ever more seldom, since most threads run no greenlet. */
 static bool find_running_greenlet(struct memory *memory, uintptr_t anchor,
                                   struct greenlet_state *out) {
@@ -56,8 +66,9 @@ static bool find_running_greenlet(struct memory *memory, uintptr_t anchor,
         hint = (union hint){.tag = (uint32_t)(hash >> 32)};
     bool found = hint.index && is_running_greenlet(memory, anchor, hint.index, out);
     if (!found && (hint.failures & (hint.failures - 1)) == 0) {
-        memory->syscalls_left += SEARCHED_STACK_WORDS;
-        for (uint16_t i = 1; i < SEARCHED_STACK_WORDS && !found; i++)
+        memory->syscalls_left += 2 * SEARCHED_STACK_WORDS;
+        bool is_likely = was_called_by_greenlet(memory, anchor);
+        for (uint16_t i = 1; is_likely && i < SEARCHED_STACK_WORDS && !found; i++)
             if ((found = is_running_greenlet(memory, anchor, i, out)))
                 hint.index = i;
     }
@@ -84,7 +95,9 @@ __attribute__((noinline)) uintptr_t greenlets_find_driver(struct memory *memory,
         uintptr_t rest[PYTHON_STATE_WORDS];
     } below;
     memory->syscalls_left += 16;
-    if (anchor == NO_ANCHOR || !find_running_greenlet(memory, anchor, &running) ||
+    struct code_range code = modules_greenlet();
+    if (code.start == code.end || anchor == NO_ANCHOR ||
+        !find_running_greenlet(memory, anchor, &running) ||
         !memory_copy(running.below, &below, sizeof below) ||
         below.state.stack_stop <= running.stack_stop ||
         object_type(memory, below.state.top_frame) != (uintptr_t)&PyFrame_Type)

@@ -72,13 +72,14 @@ struct text text_if_string(struct memory *memory, uintptr_t object) {
     return is_string && text_of_string(memory, object, false, &text) ? text : NO_TEXT;
 }
 
-/* It reads aligned pieces, so that none reaches into a page beyond the string's end. */
+/* It reads aligned pieces, so that none reaches into a page beyond the string's end. They cover
+ * its neighbours too, so the kernel copies them. */
 struct text text_if_c_string(struct memory *memory, uintptr_t address) {
     char piece[PIECE_BYTES];
     for (uintptr_t at = address; at - address < MAX_C_STRING_BYTES; at++) {
         size_t offset = at % PIECE_BYTES;
         if ((at == address || offset == 0) &&
-            !memory_read_checked(memory, at - offset, piece, sizeof piece))
+            !(memory_spend_syscall(memory) && memory_copy(at - offset, piece, sizeof piece)))
             break;
         if (piece[offset] == 0)
             return (struct text){address, at - address, 1};

@@ -21,7 +21,8 @@ enum {
 
 static struct snapshot snapshots[SNAPSHOTS], empty_snapshot;
 static struct snapshot *_Atomic current = &empty_snapshot;
-static atomic_bool unloading_seen, greenlet_seen, any_index_wanted;
+static atomic_bool unloading_seen, any_index_wanted;
+static _Atomic uintptr_t greenlet_start, greenlet_size;
 
 struct snapshot *modules_acquire(void) {
     for (int try = 0; try < ACQUIRE_TRIES; try++) {
@@ -65,8 +66,9 @@ bool modules_come_and_go(void) {
     return unloading_seen;
 }
 
-bool modules_include_greenlet(void) {
-    return greenlet_seen;
+struct code_range modules_greenlet(void) {
+    uintptr_t size = greenlet_size, start = greenlet_start;
+    return (struct code_range){start, start + size, NULL};
 }
 
 void modules_want_index(struct module *module) {
@@ -108,8 +110,10 @@ static struct module *known_or_new(const struct module *seen) {
     module->info.id = ++last_id;
     module->info.path = path;
     module->identity = identity;
-    if (strstr(path, "/_greenlet."))
-        greenlet_seen = true;
+    if (strstr(path, "/_greenlet.")) {
+        greenlet_start = module->info.start;
+        greenlet_size = module->info.end - module->info.start;
+    }
     if (!module->eh_frame_hdr)
         modules_want_index(module);
     return module;

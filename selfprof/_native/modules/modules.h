@@ -42,7 +42,7 @@ bool modules_still_loaded(const struct module *);
 /* Whether this process has been seen to unload libraries. */
 bool modules_come_and_go(void);
 
-/* Whether the greenlet package's extension has been seen. */
-bool modules_include_greenlet(void);
+/* The code of the greenlet package's extension; empty until that has been seen. */
+struct code_range modules_greenlet(void);
 
 void modules_want_index(struct module *);

@@ -106,7 +106,7 @@ static struct merged interleave(struct stack *stack) {
 __attribute__((noinline)) static size_t read_driver(struct stack *stack) {
     const struct python_stack *python = &stack->python;
     struct suspended_stack suspended;
-    if (!modules_include_greenlet() || python->count == 0 || python->cut_at != SIZE_MAX)
+    if (python->count == 0 || python->cut_at != SIZE_MAX)
         return 0;
     uintptr_t anchor = python->frames[python->count - 1].anchor;
     uintptr_t top = greenlets_find_driver(&stack->memory, anchor, &suspended);
