@@ -84,3 +84,10 @@ def test_an_error_names_its_cause_and_never_the_token(cli, host, url, message):
         error = cli("report", url.format(host=host, token=TOKEN, closed=closed), status=2).err
     assert message in error
     assert TOKEN[:5] not in error
+
+
+def test_a_surplus_url_is_not_quoted_either():
+    url = f"http://me:{TOKEN}@127.0.0.1/debug/pprof/profile"
+    command = [sys.executable, "-m", "selfprof", "diff", "old", "new", url]
+    error = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "unrecognized arguments" in error and TOKEN[:5] not in error
