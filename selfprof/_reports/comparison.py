@@ -1,12 +1,26 @@
 """Two profiles side by side, and which of their differences chance could explain."""
 
+from collections import defaultdict
+from collections.abc import Iterator
 from math import sqrt
 from typing import NamedTuple
 
-from selfprof._model.profile import SAMPLES, ProfileData, ValueType
+from selfprof._model.memory import bytes_per_sample
+from selfprof._model.profile import (
+    ALLOC_OBJECTS,
+    ALLOC_SPACE,
+    INUSE_OBJECTS,
+    INUSE_SPACE,
+    MEMORY_TYPES,
+    SAMPLES,
+    IndexedSample,
+    ProfileData,
+    ValueType,
+)
 from selfprof._reports.alignment import with_common_names
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.origins import Origins
+from selfprof._reports.resident import has_heap
 from selfprof._reports.style import DEFAULT, Style
 from selfprof._reports.view import (
     Cost,
@@ -22,6 +36,8 @@ from selfprof._reports.words import amount
 from selfprof._support.errors import OptionError
 
 NOISE_SIGMAS = 3
+
+_BYTES_OF = {ALLOC_OBJECTS: ALLOC_SPACE, INUSE_OBJECTS: INUSE_SPACE}
 
 
 class Change(NamedTuple):
@@ -50,6 +66,7 @@ class Side(NamedTuple):
     stacks: dict[Stack, int]
     quantum: float  # the value that one sample stands for
     scale: float = 1  # `stacks` and `quantum` have been multiplied by this
+    variances: dict[Stack, int] | None = None  # of memory, whose samples differ in weight
 
     @property
     def total(self) -> int:
@@ -70,15 +87,32 @@ class Comparison(NamedTuple):
         return Change(old, new, NOISE_SIGMAS * sqrt(variance))
 
     def overall(self) -> Change:
-        return self.change(self.old.total, self.new.total)
+        variance = sum(it.scale**2 * sum((it.variances or {}).values()) for it in self._sides)
+        return self._judged(self.old.total, self.new.total, variance)
+
+    @property
+    def _sides(self) -> tuple[Side, Side]:
+        return self.old, self.new
+
+    def _judged(self, old: int, new: int, variance: float) -> Change:
+        """By the samples' own variance, if they say what it is."""
+        if self.old.variances is None or self.new.variances is None:
+            return self.change(old, new)
+        return Change(old, new, NOISE_SIGMAS * sqrt(variance))
 
     def by_function(self) -> list[FunctionChange]:
         old = {cost.function: cost for cost in costs(self.old.stacks)}
         new = {cost.function: cost for cost in costs(self.new.stacks)}
+        of_own, of_total = defaultdict[int, float](float), defaultdict[int, float](float)
+        for side in self._sides:
+            for cost in costs(side.variances or {}):
+                of_own[cost.function] += side.scale**2 * cost.own
+                of_total[cost.function] += side.scale**2 * cost.total
         changes = []
         for index in old | new:
             before, after = (side.get(index, Cost(index, 0, 0)) for side in (old, new))
-            own, total = self.change(before.own, after.own), self.change(before.total, after.total)
+            own = self._judged(before.own, after.own, of_own[index])
+            total = self._judged(before.total, after.total, of_total[index])
             changes.append(FunctionChange(self.functions[index], own, total))
         return changes
 
@@ -112,7 +146,13 @@ def compare(
         data = showing(data, value_type)
         folded = fold(data, origins, detail)
         stacks = functions.stacks(folded.locations, shown_samples(folded), -1)
-        return Side(name, data, stacks, _quantum(data))
+        if value_type not in MEMORY_TYPES or not has_heap(data):
+            return Side(name, data, stacks, _quantum(data))
+        spread = list(_with_variances(folded))
+        variances = functions.stacks(folded.locations, spread, -1)
+        uncertain = sum(abs(it.values[0]) for it in spread if it.values[-1])
+        quantum = sum(variances.values()) / uncertain if uncertain else 1
+        return Side(name, data, stacks, quantum, variances=variances)
 
     before, after = map(side, names, (old, new))
     if normalize and before.total > 0 and after.total > 0:
@@ -120,6 +160,16 @@ def compare(
         stacks = _scaled(before.stacks, scale)
         before = before._replace(stacks=stacks, quantum=before.quantum * scale, scale=scale)
     return Comparison(value_type, functions.all, before, after, style)
+
+
+def _with_variances(data: ProfileData) -> Iterator[IndexedSample]:
+    """The values of each become the shown one and its variance."""
+    shown = shown_type(data)
+    column = data.value_types.index(_BYTES_OF.get(shown, shown))
+    for sample in data.samples:
+        value, size = sample.values[-1], abs(sample.values[column])
+        variance = value**2 * bytes_per_sample(sample.labels) // size if size else 0
+        yield sample._replace(values=(value, variance))
 
 
 def _scaled(stacks: dict[Stack, int], scale: float) -> dict[Stack, int]:

@@ -18,6 +18,7 @@ UNKNOWN_IMPORT = "[import]"  # finding or loading a module whose code has not be
 ABOUT_NATIVE = (markers.NATIVE_GAP, "[anonymous code]")
 
 _EVAL_LOOP = "_PyEval_EvalFrameDefault"
+_OUR_HOOKS = "/selfprof/_native/"  # they stand between a caller and its allocator
 _IMPORT_FILES = ("<frozen importlib._bootstrap", "<frozen zipimport")
 _COLLECTOR = re.compile(r"_?PyGC_Collect|_Py_RunGC|gc_collect|gc\.collect\Z")
 _UNNAMED = re.compile(r"(?:.*\+)?0x[0-9a-f]+\Z")
@@ -117,7 +118,7 @@ class _Folder:
             return _Role.COLLECTOR
         if frame.system_name == builtins.SYSTEM_NAME:
             return _Role.BUILTIN
-        if in_interpreter or _UNNAMED.match(frame.name):
+        if in_interpreter or _UNNAMED.match(frame.name) or _OUR_HOOKS in frame.library:
             return _Role.INSIDE
         if _C_RUNTIME.search(frame.library):
             return _Role.C_RUNTIME

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from selfprof._model import label_keys, markers
 from selfprof._model.profile import CPU, SAMPLES, WALL, IndexedSample, ProfileData
+from selfprof._reports import resident
 from selfprof._reports.comparison import Comparison
 from selfprof._reports.folding import ABOUT_NATIVE
 from selfprof._reports.origins import has_python, is_interpreter
@@ -62,6 +63,7 @@ def summarize(data: ProfileData) -> Summary:
         parked_ns=total_of(filter(is_parked, data.samples), -1) if is_wall else 0,
         notices=notices
         + _pool_notices(data, cpu_ns)
+        + resident.unexplained_notices(data)
         + [printable(notice) for notice in data.notices],
     )
 
@@ -118,7 +120,7 @@ def _facts(data: ProfileData, cpu_ns: int) -> list[str]:
         facts.append(f"{printable(shown.name)} {amount(total, shown.unit)}")
     if SAMPLES in data.value_types:
         facts.append(counted(total_of(data.samples, data.value_types.index(SAMPLES)), "sample"))
-    return facts
+    return facts + resident.peak_fact(data)
 
 
 def _cpu_by_leaf(data: ProfileData) -> Counter[str]:

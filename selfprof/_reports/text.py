@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from selfprof._model import label_keys
-from selfprof._model.profile import WALL, ProfileData
-from selfprof._reports import gil, terminal
+from selfprof._model.profile import WALL, Frame, ProfileData
+from selfprof._reports import gil, heap, resident, terminal
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.lines import OwnLine, likely_application, own_lines
 from selfprof._reports.origins import Origins
@@ -24,6 +24,7 @@ TOP_FUNCTIONS = 15
 TOP_LINES = 10
 _TREE_LINES = 40
 _MIN_LINE_SHARE = 0.005
+_MIN_HEAP_SHARE = 0.02
 _MIN_CALLEE_SHARE = 0.1
 _MAX_PLACE_CELLS = 32
 _GIL_ROWS = 8
@@ -67,8 +68,10 @@ def add_report(
         page.paragraph(f"Note: {notice}", "warning")
     for key in keys:
         _add_label(page, data, key, view, rows)
+    start_ns, has_heap = data.start_ns if source else None, resident.has_heap(data)
     if lines := own_lines(folded, origins):
-        _add_own_lines(page, lines, view, limit, data.start_ns if source else None)
+        if not (has_heap and view.value_type in heap.COLUMNS):  # the next table has those
+            _add_own_lines(page, lines, view, limit, start_ns)
     elif package := likely_application(data):
         page.line()
         page.paragraph(
@@ -76,6 +79,8 @@ def add_report(
             f" `selfprof report --mine {package}`, or {MINE_VARIABLE}={package}.",
             "dim",
         )
+    if has_heap:
+        _add_memory(page, data, origins, limit, start_ns)
     if label_keys.PID not in keys:
         _add_processes(page, data, view, rows)
     add_functions(page, view, rows)
@@ -178,6 +183,53 @@ def _line_row(
     source = sources.get(frame.filename)
     code = source.lines.get(frame.line, "").strip() if source else ""
     return Row(figures, Span(place, "user"), note, code=code)
+
+
+def _add_memory(
+    page: Page, data: ProfileData, origins: Origins, limit: int | None, start_ns: int | None
+) -> None:
+    size, lines = resident.size, heap.heap_lines(data, origins)
+    if limit is None:
+        limit = min(sum(it.share >= _MIN_HEAP_SHARE for it in lines), TOP_LINES) or TOP_LINES
+    shown = lines[: limit or None]
+    growing = heap.growing_lines(data, origins, lines)[: len(shown)]
+    frames = [it.frame for it in shown] + [it.frame for it in growing]
+    wanted: dict[str, set[int]] = {}
+    for frame in frames:
+        if frame.kind == "python":
+            wanted.setdefault(frame.filename, set()).add(frame.line)
+    sources = {} if start_ns is None else excerpts(wanted, start_ns)
+    files = _short_paths(list(wanted))
+    places = {
+        it: printable(f"{files[it.filename]}:{it.line}") for it in frames if it.kind == "python"
+    }
+    width = min(max(map(columns, places.values()), default=0), _MAX_PLACE_CELLS)
+
+    def row(figures: Sequence[str], frame: Frame, note: str = "") -> Row:
+        if frame not in places:
+            return Row(figures, Span(frame.name, origins(frame)), note)
+        source, place = sources.get(frame.filename), places[frame]
+        code = source.lines.get(frame.line, "").strip() if source else ""
+        name = Span(place + " " * (width - columns(place)), origins(frame))
+        return Row(figures, name, " · ".join(filter(None, (frame.name, note))), code=code)
+
+    rows = []
+    for line in shown:
+        live, *others = map(size, line.sizes)
+        error = size(line.live_error) if line.live_error else ""
+        rows.append(row((live, error, *others), line.frame, line.types))
+    if rest := lines[len(shown) :]:
+        live, *others = (size(sum(it)) for it in zip(*(line.sizes for line in rest), strict=True))
+        rows.append(Row((live, "", *others), Span(f"… {counted(len(rest), 'more line')}", "dim")))
+    if rows:
+        heading = "Memory, by the line that allocated it"
+        page.table(("Live", "±", "Peak", "Allocated", heading), rows, keep_notes=True)
+    if rows := [row((size(it.size), size(it.per_minute)), it.frame) for it in growing]:
+        page.table(("Grew", "A minute", "Lines whose live memory keeps growing"), rows)
+    if accounts := resident.accounts(data):
+        rows = [Row(it[:2], Span(it[2])) for it in resident.account_rows(*accounts)]
+        several = f", added over {len(data.memory):,} processes" if data.memory[1:] else ""
+        page.table(("At end", "At peak", f"Resident memory{several}"), rows)
 
 
 def _short_paths(paths: list[str]) -> dict[str, str]:

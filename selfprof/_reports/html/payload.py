@@ -16,6 +16,7 @@ from selfprof._model.profile import (
 from selfprof._reports import alignment
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
 from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.html.memory import of_memory
 from selfprof._reports.html.tables import Tables, packed
 from selfprof._reports.lines import likely_application
 from selfprof._reports.origins import Origins
@@ -54,6 +55,7 @@ def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
         "notices": summary.notices + list(map(printable, origins.notices)),
         "measures": measures,
         "timeline": _timeline(data),
+        "memory": of_memory(data, origins),
         "detail": detail_of(style, data),
         "application": "" if tables.has_own_code() else printable(likely_application(data) or ""),
         **tables.packed(data.start_ns if source else None),

@@ -16,6 +16,7 @@ class Report {
     showHeader(profile);
     this.filters = new Filters(profile, change);
     this.timeline = profile.timeline && new Timeline(profile, change);
+    this.memory = profile.memory && new Memory(profile, change);
     this.flame = new Flame(profile, change);
     this.table = new FunctionTable(profile, change, this.choose);
     this.ownLines = new OwnLines(profile, (called) => {
@@ -105,6 +106,7 @@ class Report {
   #redraw() {
     this.flame.draw();
     this.timeline?.draw();
+    this.memory?.draw();
   }
 
   // These keys work in a menu too, where they would otherwise pick an entry by its first letter.
