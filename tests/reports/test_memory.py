@@ -164,5 +164,5 @@ def test_the_page_shows_memory_over_time_and_leads_to_a_lines_stacks(show, recor
     assert 40 < shown[0] < shown[1]
     page.click("#memory-lines tr:has-text('passing')")
     assert page.inner_text("#shown").startswith("Showing peak_space")
-    assert "__main__.passing" in table(page)[0]
+    assert "300 MiB" in next(it for it in table(page) if "__main__.passing" in it)
     assert page.get_by_label("bytes_per_sample").count() == 0
