@@ -43,6 +43,7 @@ static size_t unbound_count;
 /* One pass over the loader's list, and the object that it has come to. */
 struct pass {
     size_t index;
+    bool has_given_up; /* another tool may have left the RELRO pages of all objects writable */
     const struct dl_phdr_info *object;
     uintptr_t relro_start, relro_end;
     bool hooks_lookups, is_ready, has_failed;
@@ -168,7 +169,9 @@ static int visit_object(struct dl_phdr_info *object, size_t size, void *argument
     if (index < finished)
         return 0;
     patch_object(pass, object);
-    if (index == finished && (pass->is_ready || has_waited_too_long())) {
+    if (index == finished && !pass->is_ready)
+        pass->has_given_up |= has_waited_too_long();
+    if (index == finished && (pass->is_ready || pass->has_given_up)) {
         counters.heap_unhooked_libraries += wanted && (pass->has_failed || !pass->is_ready);
         waiting_since_ns = 0;
         finished++;

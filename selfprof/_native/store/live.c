@@ -107,7 +107,7 @@ void live_add(const struct allocation_record *record, const struct row *row) {
         return;
     changes++;
     *block_at(id) = (struct live_block){
-        .row = {row->stack, row->labels, row->request, row->time_ns},
+        .row = *row,
         .address = record->address,
         .size = (size_t)record->size,
         .born = changes,
