@@ -116,6 +116,7 @@ def main(folder, seed, samples, hz, mode, jobs, memory):
     workloads.in_child = partial(in_child, folder, memory)
     heap.FULL_DUTY_SECONDS = 0.5
     chosen = [job for job in workloads.JOBS if not jobs or job.__name__[4:] in jobs]
+    chosen = [job for job in chosen if memory or job is not workloads.job_allocate]
     random = Random(seed)
     # Only with the eval frames can their places be judged. Without them, the core does other work.
     with Recorder(
