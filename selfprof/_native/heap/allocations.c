@@ -29,9 +29,10 @@ enum {
     MAX_DOUBLINGS = 24,
 };
 
-#define FIRST_STACK_NS (SECOND / 600) /* the time in which a class earns one more */
-#define LATER_STACK_NS (SECOND / 120)
-#define BURST_NS (4 * SECOND) /* how far ahead of that it may be */
+/* The time in which a class earns one more stack, and how many it may be ahead of that. */
+static const struct allowance {
+    int64_t each_ns, burst;
+} allowances[] = {{SECOND / 300, 2048}, {SECOND / 100, 256}};
 
 #define SIGNAL_BIT(signal) (UINT64_C(1) << ((signal) - 1))
 #define FAULTS                                                                                     \
@@ -45,7 +46,7 @@ static ucontext_t *contexts; /* one for each area */
 static bool in_use[WORK_AREAS];
 static bool enabled, lost_a_free;
 static uint64_t salt; /* so that forked workers do not all pick the same allocations */
-static int64_t stack_ns;
+static bool economizing;
 static int64_t paid_until_ns[SIZE_CLASSES]; /* when each class will have earned its stacks */
 
 /* As the signal handler does, and for its reason: another handler could jump out, fork or exit,
@@ -108,16 +109,18 @@ static int64_t crowding(void) {
 /* The bytes that its stack will stand for, or 0 if it gets none. */
 static double weigh_stack(struct countdown *countdown, size_t size, double bytes, int64_t now) {
     int64_t *paid = &paid_until_ns[size_class(size)];
-    int64_t each_ns = __atomic_load_n(&stack_ns, __ATOMIC_RELAXED);
+    struct allowance allowed = allowances[__atomic_load_n(&economizing, __ATOMIC_RELAXED)];
     int64_t owed_ns = __atomic_load_n(paid, __ATOMIC_RELAXED) - now;
-    int64_t doublings = (owed_ns - BURST_NS) / each_ns / STACKS_A_DOUBLING, crowded = crowding();
+    int64_t doublings = (owed_ns / allowed.each_ns - allowed.burst) / STACKS_A_DOUBLING;
+    int64_t crowded = crowding();
     doublings = crowded > doublings ? crowded : doublings;
     if (doublings > 0) {
         doublings = doublings < MAX_DOUBLINGS ? doublings : MAX_DOUBLINGS;
         bytes = raise_to(countdown, bytes, (double)((int64_t)SAMPLE_BYTES << doublings));
     }
     if (bytes)
-        __atomic_store_n(paid, now + (owed_ns > 0 ? owed_ns : 0) + each_ns, __ATOMIC_RELAXED);
+        __atomic_store_n(paid, now + (owed_ns > 0 ? owed_ns : 0) + allowed.each_ns,
+                         __ATOMIC_RELAXED);
     return bytes;
 }
 
@@ -246,7 +249,10 @@ __attribute__((noinline)) void allocations_forget(const void *address) {
 }
 
 void allocations_economize(void) {
-    __atomic_store_n(&stack_ns, LATER_STACK_NS, __ATOMIC_RELAXED);
+    if (__atomic_exchange_n(&economizing, true, __ATOMIC_RELAXED))
+        return;
+    for (size_t i = 0; i < SIZE_CLASSES; i++) /* what was allowed until now would be a vast debt */
+        __atomic_store_n(&paid_until_ns[i], 0, __ATOMIC_RELAXED);
 }
 
 /* Nothing below runs in a hook. */
@@ -262,7 +268,7 @@ bool allocations_prepare(void) {
 void allocations_enable(void) {
     blocks_clear();
     salt = hash_mix((uint64_t)clock_ns(CLOCK_MONOTONIC), (uint64_t)getpid());
-    stack_ns = FIRST_STACK_NS;
+    economizing = false;
     memset(paid_until_ns, 0, sizeof paid_until_ns);
     __atomic_store_n(&enabled, true, __ATOMIC_SEQ_CST);
 }
