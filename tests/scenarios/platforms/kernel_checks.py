@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 
 import selfprof
 from selfprof._web import servers
@@ -90,6 +91,13 @@ def workers():
 
 
 CHECKS = {it.__name__: it for it in (shares, waits, system_calls, execs, workers)}
+failures = []
 for name in sys.argv[2:] or CHECKS:
-    print(f"{name}: {CHECKS[name]()}", flush=True)
+    try:
+        print(f"{name}: {CHECKS[name]()}", flush=True)
+    except AssertionError:  # a boot takes minutes, so the other checks still run
+        traceback.print_exc()
+        failures.append(name)
+if failures:
+    sys.exit(f"these do not hold: {', '.join(failures)}")
 print("all hold")
