@@ -54,7 +54,7 @@ def _named(data: ProfileData, *names: str) -> set[int]:
 
 def callerless_pool_ns(data: ProfileData) -> int:
     """CPU time of native threads and Python's pools. A server's pool has requests for callers."""
-    if CPU not in data.value_types or not has_python(data):
+    if CPU not in data.value_types or not (has_python(data) or has_pools(data)):
         return 0
     column, total_ns = data.value_types.index(CPU), 0
     python, native = (

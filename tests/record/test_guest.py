@@ -58,7 +58,9 @@ selfprof.start(url() if sys.argv[1] == "url" else "out/", interval=0.1, hz=2000,
 asyncio.run(work())
 failures, by_itself = selfprof.stats()["failures"], where["host"]
 selfprof.stop()
-print(json.dumps([where["ours"], by_itself, failures, gc.callbacks == [], gc.get_count()[0] >= 0]))
+# Without a GIL we make no debt, and the count falls below zero by itself.
+is_repaid = gc.get_count()[0] >= 0 or "t" in sys.abiflags
+print(json.dumps([where["ours"], by_itself, failures, gc.callbacks == [], is_repaid]))
 """
 
 
