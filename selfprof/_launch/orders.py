@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from selfprof._support.options import DEFINITIONS, environment_name
+from selfprof._support.options import environment_name
 from selfprof._support.system import open, os
 
 VARIABLE = "SELFPROF_START"
@@ -39,11 +39,7 @@ def decode(value: str) -> Orders | None:
 
 def with_defaults(given: dict[str, Any], **defaults: object) -> dict[str, Any]:
     """A launcher's own defaults rank below the flags and the environment."""
-    unset = {
-        k: v
-        for k, v in defaults.items()
-        if k in DEFINITIONS and not os.environ.get(environment_name(k))
-    }
+    unset = {k: v for k, v in defaults.items() if not os.environ.get(environment_name(k))}
     return {**unset, **given}
 
 

@@ -3,6 +3,7 @@
 import argparse
 import ast
 import linecache
+import os
 import re
 import shlex
 import sys
@@ -31,7 +32,7 @@ from selfprof._support.text import label_pairs
 __all__: list[str] = []
 
 _OPTIONS = (
-    *("hz", "mode", "clock", "memory", "labels"),
+    *("hz", "mode", "clock", "memory", "pools", "labels"),
     *("native", "hide", "interpreter_frames", "dwarf"),
 )
 _RESULT = "_selfprof"  # the variable that gets the last Profile
@@ -167,7 +168,9 @@ class _Magic:
             place = f"{cell} %selfprof" if frame.filename in self._statements else cell
             if entry := linecache.cache.get(frame.filename):
                 linecache.cache[place] = entry  # where reports look for source that has no file
-            name = cell if frame.name.endswith("<module>") else frame.name
+            # Functions of one name are told apart by their files' names.
+            name = frame.name.replace(os.path.basename(frame.filename), cell)
+            name = cell if "<module>" in name else name
             return frame._replace(name=name, filename=place)
 
         data = _without_kernel(data)._replace(command=f"In[{self._current_number()}]")

@@ -275,7 +275,7 @@ def test_each_data_file_holds_one_process_even_after_os_exit(tmp_path):
 
 def test_the_readmes_example_shows_python_and_native_work(tmp_path):
     report = selfprof_run(tmp_path, ROOT / "examples" / "mixed.py").stderr
-    assert all(name in report for name in ("count_words", "libz", "sqlite3"))
+    assert all(name in report for name in ("count_words", "zlib.compress", "sqlite3"))
 
 
 def test_the_doctor_says_what_works():

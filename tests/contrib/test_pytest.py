@@ -9,11 +9,13 @@ import selfprof
 
 SUITE = """
 import pytest
+from concurrent.futures import ThreadPoolExecutor
 @pytest.fixture
 def prepared():
     burn(0.2)
 def test_slow(prepared):
-    burn(0.3)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(burn, 0.3).result()
 def test_forks():
     if os.fork() == 0:
         burn(0.2)

@@ -63,6 +63,22 @@ if __name__ == "__main__":
     assert "__mp_main__.burn" in result.stderr
 
 
+@pytest.mark.parametrize("command", ["run", "record"])
+def test_a_launcher_puts_a_pools_work_under_its_caller(tmp_path, command):
+    source = """
+from concurrent.futures import ThreadPoolExecutor
+def caller():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(burn, 0.2).result()
+caller()
+"""
+    (tmp_path / "job.py").write_text(PRELUDE + source)
+    words = [command, "-q", "--no-dwarf", "-o", "out.pb.gz", "job.py"]
+    run(sys.executable, "-m", "selfprof", *words, cwd=tmp_path)
+    work = selfprof.load(tmp_path / "out.pb.gz").filter(focus="__main__.burn")
+    assert seconds_in(work, "__main__.caller") > 0.1
+
+
 TARGET = """
 import ctypes, os, select, sys
 ctypes.CDLL(None).prctl(0x59616D61, ctypes.c_long(-1), 0, 0, 0)  # Yama: anyone may attach
