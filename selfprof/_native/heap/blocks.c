@@ -62,6 +62,10 @@ uintptr_t blocks_address(int slot) {
     return __atomic_load_n(&slots->addresses[slot], __ATOMIC_ACQUIRE) & ~(uintptr_t)DETACHED;
 }
 
+bool blocks_is_detached(int slot) {
+    return __atomic_load_n(&slots->addresses[slot], __ATOMIC_ACQUIRE) & DETACHED;
+}
+
 int64_t blocks_total(void) {
     return __atomic_load_n(&total, __ATOMIC_SEQ_CST);
 }

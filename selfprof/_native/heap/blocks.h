@@ -43,6 +43,9 @@ struct block blocks_get(int slot);
 /* The address in a slot, detached or not; else 0. */
 uintptr_t blocks_address(int slot);
 
+/* Whether the slot is being filled or emptied, so that its block cannot be relied on. */
+bool blocks_is_detached(int slot);
+
 /* The estimate of all live bytes. Changing it returns the highest that it has been since the last
  * change that was `recorded`, and before this one. */
 int64_t blocks_total(void);

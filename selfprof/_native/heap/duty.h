@@ -11,3 +11,6 @@ void duty_end(void);
 
 /* Signal context: a CPU sample of this weight has been taken. */
 void duty_tick(int64_t weight);
+
+/* Goes back to full duty if CPU samples have stopped coming. Call it often, with `work_lock`. */
+void duty_check(void);

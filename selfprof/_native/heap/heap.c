@@ -10,7 +10,7 @@
 #include "store/live.h"
 #include "store/watcher.h"
 
-#define LOAD_PATIENCE (20 * MILLISECOND) /* the caller may hold the GIL */
+#define LOAD_PATIENCE (20 * MILLISECOND) /* a thread of the program is waiting */
 
 static bool hooked;
 

@@ -86,6 +86,6 @@ static void *hook_reallocarray(void *old, size_t count, size_t size) {
     return NULL;
 }
 
-#define ENTRY(name) {#name, (void *)hook_##name, NULL},
+#define ENTRY(name) {#name, (void *)hook_##name, NULL, NULL},
 struct hook native_hooks[] = {ALL(ENTRY)};
 const size_t native_hook_count = sizeof native_hooks / sizeof *native_hooks;

@@ -32,6 +32,7 @@ static pthread_mutex_t patch_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool wanted;
 static size_t finished; /* objects at the start of the loader's list, which adds at its end */
 static unsigned long long loads, unloads;
+static uint64_t unhooked_count;  /* among the finished */
 static int64_t waiting_since_ns; /* for the object after those; or 0 */
 
 /* Slots that the loader will bind at their first use. */
@@ -40,13 +41,20 @@ static struct {
 } unbound[MAX_UNBOUND];
 static size_t unbound_count;
 
+/* The interpreter's slot for `free`. If it changes, another tool is rewriting such slots. */
+static struct {
+    void **slot, *value;
+    bool has_changed;
+} witness;
+
 /* One pass over the loader's list, and the object that it has come to. */
 struct pass {
     size_t index;
     bool has_given_up; /* another tool may have left the RELRO pages of all objects writable */
     const struct dl_phdr_info *object;
     uintptr_t relro_start, relro_end;
-    bool hooks_lookups, is_ready, has_failed;
+    bool is_own, is_interpreter, hooks_lookups, is_ready, has_failed;
+    bool has_unbound, uses_allocator[2]; /* by is_operator() */
 };
 
 static bool lock_patching_within(int64_t ns) {
@@ -86,25 +94,40 @@ static void replace(struct pass *pass, void **slot, void *from, void *to) {
         mprotect((void *)page, page_size, PROT_READ);
 }
 
-static void await_binding(void **slot, void *value) {
+static void await_binding(struct pass *pass, void **slot, void *value) {
     size_t index = 0;
     while (index < unbound_count && unbound[index].slot != slot)
         index++;
-    if (index == MAX_UNBOUND)
+    if (index == MAX_UNBOUND) {
+        pass->has_failed = true;
         return;
+    }
     unbound[index].slot = slot;
     unbound[index].value = value;
     unbound_count += index == unbound_count;
 }
 
+/* A library may take C++'s `new` and `delete` from another place than malloc and free. */
+static bool is_operator(const struct hook *hook) {
+    return hook->name[0] == '_';
+}
+
+/* Our own allocations are not sampled, but we free some that the C library has made for us. */
+static const struct hook *hook_for(const struct pass *pass, const char *name) {
+    if (pass->hooks_lookups && lookup.real && strcmp(name, lookup.name) == 0)
+        return &lookup;
+    return pass->is_own && strcmp(name, "free") != 0 ? NULL : hook_named(name);
+}
+
 static void patch_slot(const struct relocation *relocation, void *argument) {
     struct pass *pass = argument;
-    const struct hook *hook = hook_named(relocation->name);
-    if (!hook && pass->hooks_lookups && lookup.real && strcmp(relocation->name, lookup.name) == 0)
-        hook = &lookup;
+    const struct hook *hook = hook_for(pass, relocation->name);
     if (!hook)
         return;
     void *value = __atomic_load_n(relocation->slot, __ATOMIC_RELAXED);
+    bool is_known = value == hook->real || value == hook->hook;
+    if (is_known && hook != &lookup && !relocation->is_pointer)
+        pass->uses_allocator[is_operator(hook)] = true;
     void *from = wanted ? hook->real : hook->hook, *to = wanted ? hook->hook : hook->real;
     if (value == from)
         replace(pass, relocation->slot, from, to);
@@ -113,15 +136,47 @@ static void patch_slot(const struct relocation *relocation, void *argument) {
     else if (!value || object_holds(pass->object, (uintptr_t)value + pass->object->dlpi_addr, 1,
                                     PF_X) > object_holds(pass->object, (uintptr_t)value, 1, PF_X))
         pass->is_ready = false; /* it is still as in the file */
-    else if (relocation->is_call && object_holds(pass->object, (uintptr_t)value, 1, PF_X))
-        await_binding(relocation->slot, value);
+    else if (object_holds(pass->object, (uintptr_t)value, 1, PF_X))
+        pass->has_unbound |= relocation->is_call;
+    else if (pass->is_interpreter && hook != &lookup && value != hook->address)
+        pass->has_failed = true; /* another tool has put its own hook there */
+}
+
+/* If `free` had to wait until it is bound, a whole structure could be freed unseen. The slot is
+ * watched even once it has its hook, since the loader may be binding it at this moment. */
+static void patch_unbound_slot(const struct relocation *relocation, void *argument) {
+    struct pass *pass = argument;
+    const struct hook *hook = relocation->is_call ? hook_for(pass, relocation->name) : NULL;
+    void *value = hook ? __atomic_load_n(relocation->slot, __ATOMIC_RELAXED) : NULL;
+    if (!hook || value == hook->hook)
+        return;
+    bool is_sure =
+        hook != &lookup && pass->uses_allocator[is_operator(hook)] &&
+        (!relocation->is_defined || object_holds(pass->object, (uintptr_t)hook->real, 1, PF_X));
+    if (value != hook->real && !object_holds(pass->object, (uintptr_t)value, 1, PF_X))
+        return;
+    if (is_sure || value == hook->real) {
+        replace(pass, relocation->slot, value, hook->hook);
+        if (__atomic_load_n(relocation->slot, __ATOMIC_RELAXED) != value)
+            value = hook->hook;
+    }
+    await_binding(pass, relocation->slot, value);
+}
+
+static void choose_witness(const struct relocation *relocation, void *argument) {
+    const struct pass *pass = argument;
+    if (relocation->is_pointer || strcmp(relocation->name, "free") != 0)
+        return;
+    void *value = __atomic_load_n(relocation->slot, __ATOMIC_RELAXED);
+    if (!object_holds(pass->object, (uintptr_t)value, 1, PF_X)) {
+        witness.slot = relocation->slot;
+        witness.value = value;
+    }
 }
 
 /* An allocator's calls of itself would count twice. glibc's do not go through its GOT, while its
  * other functions' calls of the allocator do. */
 static bool should_patch(const struct dl_phdr_info *object) {
-    if (object_holds(object, (uintptr_t)should_patch, 1, PF_X))
-        return false;
 #ifdef __GLIBC__
     if (strstr(object->dlpi_name, "/libc.so."))
         return true;
@@ -131,22 +186,33 @@ static bool should_patch(const struct dl_phdr_info *object) {
 
 static void patch_object(struct pass *pass, const struct dl_phdr_info *object) {
     pass->object = object;
-    pass->is_ready = true;
-    pass->has_failed = false;
-    if (!object_is_readable(object) || !should_patch(object))
+    pass->is_ready = object_is_readable(object); /* that can take a descriptor, and none be free */
+    pass->has_failed = pass->has_unbound = false;
+    pass->uses_allocator[false] = pass->uses_allocator[true] = false;
+    if (!pass->is_ready || !should_patch(object))
         return;
     const ElfW(Phdr) *relro = object_header(object, PT_GNU_RELRO);
     uintptr_t start = relro ? object->dlpi_addr + relro->p_vaddr : 0;
     uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
     pass->relro_start = start & page_mask;
     pass->relro_end = relro ? (start + relro->p_memsz) & page_mask : 0;
-    pass->hooks_lookups = object_holds(object, pystate_eval_address(), 1, PF_X) ||
-                          strstr(object->dlpi_name, "/_ctypes.") ||
+    pass->is_own = object_holds(object, (uintptr_t)patch_object, 1, PF_X);
+    pass->is_interpreter = object_holds(object, pystate_eval_address(), 1, PF_X);
+    pass->hooks_lookups = pass->is_interpreter || strstr(object->dlpi_name, "/_ctypes.") ||
                           strstr(object->dlpi_name, "/_cffi_backend.");
     relocations_each(object, patch_slot, pass);
     /* The loader may have come to a variable only after we had passed it. */
     if (pass->relro_start < pass->relro_end && !is_read_only(pass->relro_start))
         pass->is_ready = false;
+    if (pass->has_unbound && pass->is_ready)
+        relocations_each(object, patch_unbound_slot, pass);
+    if (pass->is_interpreter && !witness.slot)
+        relocations_each(object, choose_witness, pass);
+}
+
+static void count_unhooked(uint64_t at_least) {
+    if (counters.heap_unhooked_libraries < at_least)
+        counters.heap_unhooked_libraries = at_least;
 }
 
 static bool has_waited_too_long(void) {
@@ -172,7 +238,8 @@ static int visit_object(struct dl_phdr_info *object, size_t size, void *argument
     if (index == finished && !pass->is_ready)
         pass->has_given_up |= has_waited_too_long();
     if (index == finished && (pass->is_ready || pass->has_given_up)) {
-        counters.heap_unhooked_libraries += wanted && (pass->has_failed || !pass->is_ready);
+        if (wanted && (pass->has_failed || !pass->is_ready))
+            count_unhooked(++unhooked_count);
         waiting_since_ns = 0;
         finished++;
     }
@@ -184,7 +251,9 @@ static void patch_new_objects(void) {
 }
 
 static void patch_all_objects(void) {
-    finished = unbound_count = 0;
+    finished = unbound_count = unhooked_count = 0;
+    witness.slot = NULL;
+    witness.has_changed = false;
     waiting_since_ns = 0;
     patch_new_objects();
 }
@@ -198,6 +267,20 @@ static bool any_was_bound(void) {
         else if (value != unbound[i].value)
             return true;
     }
+    return false;
+}
+
+/* Calls have been missed if the slot has changed. The answer comes a round later, so that the other
+ * tool has finished with the pages whose protection we both change. */
+static bool slots_were_rewritten(void) {
+    void *value;
+    if (!witness.slot || !memory_copy((uintptr_t)witness.slot, &value, sizeof value))
+        return false;
+    if (value == witness.value)
+        return witness.has_changed;
+    count_unhooked(1);
+    witness.value = value;
+    witness.has_changed = true;
     return false;
 }
 
@@ -220,19 +303,18 @@ void patching_end(void) {
 void patching_refresh(void) {
     if (!__atomic_load_n(&wanted, __ATOMIC_RELAXED) || pthread_mutex_trylock(&patch_lock) != 0)
         return;
-    if (wanted && any_was_bound())
+    if (wanted && (slots_were_rewritten() || any_was_bound()))
         patch_all_objects();
     else if (wanted)
         patch_new_objects();
     pthread_mutex_unlock(&patch_lock);
 }
 
-/* The interpreter, ctypes and cffi look up a symbol in a library before they run any of it, so
- * this is the moment to patch it. If they ask for the allocator itself, they get its hook. */
-__attribute__((noinline)) static void *look_up_in_library(void *library, const char *name) {
-    void *(*real)(void *, const char *) = lookup.real;
-    int saved_errno = errno;
-    if (lock_patching_within(HOOK_PATIENCE)) {
+/* Whoever holds the loader's lock may be waiting for the GIL, as a ctypes callback of
+ * dl_iterate_phdr does. So where we cannot be sure to give up the GIL, the watcher does this. */
+static void patch_without_gil(void) {
+    uintptr_t released = pystate_release_gil();
+    if (released && lock_patching_within(HOOK_PATIENCE)) {
         unsigned long long before = loads;
         if (wanted)
             patch_new_objects();
@@ -241,9 +323,20 @@ __attribute__((noinline)) static void *look_up_in_library(void *library, const c
         if (has_loaded)
             tell_of_load();
     }
-    errno = saved_errno;
+    pystate_restore_gil(released);
+}
+
+/* The interpreter, ctypes and cffi look up a symbol in a library before they run any of it, so
+ * this is the moment to patch it. If they ask for the allocator itself, they get its hook. */
+__attribute__((noinline)) static void *look_up_in_library(void *library, const char *name) {
+    void *(*real)(void *, const char *) = lookup.real;
     void *found = real(library, name);
-    const struct hook *hook = found ? hook_named(name) : NULL;
+    if (!found)
+        return NULL;
+    int saved_errno = errno;
+    patch_without_gil();
+    errno = saved_errno;
+    const struct hook *hook = hook_named(name);
     return hook && hook->real == found ? hook->hook : found;
 }
 
@@ -289,9 +382,9 @@ const char *patching_prepare(struct hook *table, size_t count) {
     if (!hooks) {
         hooks = table;
         hook_count = count;
-        lookup = (struct hook){"dlsym", (void *)hook_dlsym, dlsym(RTLD_DEFAULT, "dlsym")};
+        lookup = (struct hook){"dlsym", (void *)hook_dlsym, dlsym(RTLD_DEFAULT, "dlsym"), NULL};
         for (size_t i = 0; i < count; i++) {
-            hooks[i].real = dlsym(RTLD_DEFAULT, hooks[i].name);
+            hooks[i].real = hooks[i].address = dlsym(RTLD_DEFAULT, hooks[i].name);
             initials[(uint8_t)hooks[i].name[0]] = true;
         }
         dlerror();

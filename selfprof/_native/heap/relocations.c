@@ -115,6 +115,7 @@ static bool read_relocation(const struct dl_phdr_info *object, const struct tabl
         .slot = (void **)slot,
         .is_call = type == CALL,
         .is_pointer = type == POINTER,
+        .is_defined = symbol->st_shndx != SHN_UNDEF,
         .is_stub = symbol->st_shndx == SHN_UNDEF && symbol->st_value,
     };
     return true;

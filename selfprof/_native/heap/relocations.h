@@ -11,6 +11,7 @@ struct relocation {
     void **slot;     /* in a writable segment, which RELRO may have protected since */
     bool is_call;    /* of the PLT, which the loader may bind only at its first use */
     bool is_pointer; /* a variable of the program's, and not part of the GOT */
+    bool is_defined; /* by this object itself */
     bool is_stub;    /* the program's PLT entry is that function's address for everyone */
 };
 

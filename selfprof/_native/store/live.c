@@ -4,6 +4,7 @@
 
 #include "base/ring.h"
 #include "heap/allocations.h"
+#include "heap/duty.h"
 #include "heap/object_types.h"
 #include "store/label_sets.h"
 #include "store/requests.h"
@@ -165,14 +166,38 @@ static bool finish_peak(struct moment *peak) {
     return unfinished;
 }
 
+/* Returns whether every block could be judged. A block without a stack may have taken the slot and
+ * the address of one whose free was lost, and its own free will not be recorded. */
+static bool remove_freed_blocks(void) {
+    bool is_settled = true;
+    FOR_EACH_ID (id, &blocks) {
+        int slot = slot_of_block(id);
+        if (blocks_is_detached(slot))
+            is_settled = false;
+        else if (!is_still_tracked(id) || !blocks_get(slot).has_stack)
+            remove_block(id);
+    }
+    return is_settled;
+}
+
+/* The record of a block's allocation may still be in the ring when its free is lost. */
+static void make_up_for_lost_frees(void) {
+    static bool is_due;
+    static uint64_t until; /* a place in the ring */
+    if (allocations_lost_a_free()) {
+        is_due = true;
+        until = __atomic_load_n(&sample_ring.head, __ATOMIC_SEQ_CST);
+    }
+    if (is_due)
+        is_due = !remove_freed_blocks() || sample_ring.tail < until;
+}
+
 void live_catch_up(void) {
+    duty_check();
     if (!moments)
         return;
     note_highest();
-    if (allocations_lost_a_free())
-        FOR_EACH_ID (id, &blocks)
-            if (!is_still_tracked(id))
-                remove_block(id);
+    make_up_for_lost_frees();
     if (!any_unfinished)
         return;
     any_unfinished = false;
