@@ -19,7 +19,7 @@ from selfprof._support.pacing import breathe
 _UNEXPLAINED = {
     markers.LOST: "sampled, but there was no room to keep it",
     markers.UNSAMPLED: "CPU time that no sample reported",
-    markers.SELFPROF: "the profiler's own threads",
+    markers.SELFPROF: "the profiler's own work",
     markers.OTHER_PROCESSES: "CPU time of descendants that could not be sampled",
 }
 _NEGLIGIBLE_SHARE = 0.005
