@@ -12,6 +12,7 @@ enum {
     PYTHON_STATE_WORDS = 20,
     MAX_BOOTSTRAP_BYTES = 4096, /* from the anchor to the top of the greenlet's C stack */
     LOWEST_POINTER = 1 << 16,
+    PASSING_FAILURES = 8, /* in a row, after which a place that has served is doubted */
     HINTS = 1 << 10,
 };
 
@@ -65,7 +66,8 @@ static bool find_running_greenlet(struct memory *memory, uintptr_t anchor,
     if (hint.tag != hash >> 32)
         hint = (union hint){.tag = (uint32_t)(hash >> 32)};
     bool found = hint.index && is_running_greenlet(memory, anchor, hint.index, out);
-    if (!found && (hint.failures & (hint.failures - 1)) == 0) {
+    bool may_be_switching = hint.index && hint.failures < PASSING_FAILURES;
+    if (!found && !may_be_switching && (hint.failures & (hint.failures - 1)) == 0) {
         memory->syscalls_left += 2 * SEARCHED_STACK_WORDS;
         bool is_likely = was_called_by_greenlet(memory, anchor);
         for (uint16_t i = 1; is_likely && i < SEARCHED_STACK_WORDS && !found; i++)
