@@ -39,8 +39,9 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
     torture = [
         sys.executable,
         TESTS / "scenarios/torture" / "run.py",
-        "--samples=16000",
-        "--round=8000",
+        "--samples=12000",
+        "--round=6000",
+        "--hz=2000",  # the sanitizers slow the handler, which would back off all the time
     ]
     assert "\npassed" in run(*torture, env=env, timeout=280).stdout
     assert "\npassed" in run(*torture, "--memory", env=env, timeout=280).stdout

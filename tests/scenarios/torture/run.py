@@ -76,6 +76,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--samples", type=int, default=100_000, help="at least, in all")
     parser.add_argument("--round", type=int, default=40_000, help="samples in each process")
+    parser.add_argument("--hz", type=int, help="in place of a random rate")
     parser.add_argument("--mode", choices=["cpu", "wall"], help="by default, both in turn")
     parser.add_argument("--jobs", nargs="*", help="only these workloads, such as: generators exec")
     parser.add_argument("--memory", action="store_true", help="sample allocations too")
@@ -94,6 +95,7 @@ def main():
         for number in count():
             mode, allocator = SETTINGS[number % len(SETTINGS)]
             mode, hz = options.mode or mode, random.randrange(5000, 10_001)
+            hz = options.hz or hz
             figures, faults = run_round(
                 allocator,
                 folder=folder,
