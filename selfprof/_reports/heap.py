@@ -55,10 +55,11 @@ class _Sums:
 
 
 def _blamed(stack: Iterable[Location], origins: Origins) -> Frame:
-    """The innermost line of the user's; or else of any Python; or else the leaf."""
+    """The innermost line of the user's; or else of a Python file; or else the leaf."""
     frames = [frame for location in stack for frame in location.frames]
     lines = [it for it in frames if it.kind == "python" and it.line]
-    return next((it for it in lines if origins(it) == "user"), (lines or frames)[0])
+    others = [it for it in lines if not it.filename.startswith("<frozen ")] or lines or frames
+    return next((it for it in lines if origins(it) == "user"), others[0])
 
 
 def _place(frame: Frame) -> _Place:

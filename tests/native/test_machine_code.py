@@ -110,7 +110,7 @@ def test_the_handler_needs_no_more_stack_than_it_checks_for():
 
 def hooks(table):
     """Only these may call through a pointer, which is to the allocator that they stand for."""
-    found = [name for name in table if re.match(r"hook_(?!dlsym|named)|sample_small", name)]
+    found = [name for name in table if re.match(r"hook_(?!dlsym|named|for\b)|sample_small", name)]
     assert {"hook_malloc", "hook_free", "hook_small_malloc", "hook_obj_free"} <= set(found)
     return found
 
