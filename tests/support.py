@@ -80,10 +80,15 @@ import json, os, sys, threading, time
 import selfprof
 
 def burn(seconds):
-    end = time.thread_time() + seconds
-    while time.thread_time() < end:
-        for _ in range(20_000):
+    # On a crowded machine, a thread that reads its clock often is seldom running at a tick.
+    now = time.thread_time()
+    end, turns = now + seconds, 20_000
+    while now < end:
+        for _ in range(turns):
             pass
+        before, now = now, time.thread_time()
+        growth = min(end - now, 0.02) * 0.8 / max(now - before, 1e-6)
+        turns = max(20_000, int(turns * min(growth, 8)))
 """
 
 

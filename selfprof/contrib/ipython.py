@@ -206,7 +206,7 @@ def _without_kernel(data: ProfileData) -> ProfileData:
         elif not ours.isdisjoint(stack):
             sample = sample._replace(stack=(len(data.locations),))
         elif (
-            labels.get(label_keys.STATE) == "blocked"
+            labels.get(label_keys.STATE, "running") != "running"
             and not kernels.isdisjoint(stack)
             and users.isdisjoint(stack)
         ):

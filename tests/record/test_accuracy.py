@@ -112,6 +112,10 @@ def test_a_thread_that_is_scheduled_out_of_step_with_the_tick_gets_its_time(tmp_
     """Reading its CPU clock lets the scheduler end its turn before the tick comes."""
     source = """
     import subprocess
+    def burn(seconds):
+        end = time.thread_time() + seconds
+        while time.thread_time() < end:
+            sum(range(20_000))
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
         try:
