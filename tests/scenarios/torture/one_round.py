@@ -129,6 +129,7 @@ def main(folder, seed, samples, hz, mode, jobs, memory):
         stats = selfprof.stats()
     judge = recorder.judge()
     judge.figures["brief_ns"] = ctypes.c_long.in_dll(workloads.native, "brief_threads_ns").value
+    judge.figures["forks_ns"] = sum(workloads.forks_ns)
     if mode == "cpu" and not judge.figures["eval frames"]:
         judge.faults["there was no eval frame to judge"] += 1
     if exporters & workloads.finalizing_threads:

@@ -52,7 +52,7 @@ def run_round(allocator, **arguments):
         return {}, {f"it ended with status {done.returncode}": 1}
     result = json.loads(done.stdout)
     figures, faults = result["figures"], result["faults"]
-    least = (1 - BOOKS_TOLERANCE) * (figures["cpu_ns"] - figures["brief_ns"])
+    least = (1 - BOOKS_TOLERANCE) * (figures["cpu_ns"] - figures["brief_ns"] - figures["forks_ns"])
     if not least <= figures["accounted_ns"] <= (1 + BOOKS_TOLERANCE) * figures["cpu_ns"]:
         faults["the samples do not add up to the CPU time"] = 1
     return figures, faults
@@ -66,6 +66,7 @@ def summary(figures):
         f"{figures['allocations']} allocations",
         f"{figures['accounted_ns'] / cpu_ns:.1%} of the CPU time",
         f"brief native threads {figures['brief_ns'] / cpu_ns:.1%}",
+        f"forks {figures['forks_ns'] / cpu_ns:.1%}",
         *(f"{name} {figures[name] / taken:.3%}" for name in figures if name.startswith("[")),
     ]
     return ", ".join(parts)

@@ -21,6 +21,7 @@ CALLBACKS = 2 if sysconfig.get_config_var("Py_GIL_DISABLED") else 40  # its stat
 
 native = None  # the library built from native.cpp
 plugins = []
+forks_ns = []  # no signal is let through a fork, and a sanitizer's mappings make one slow
 serial_numbers = itertools.count()
 
 
@@ -341,7 +342,9 @@ def job_interrupts(random):
 def job_fork(random):
     if random.randrange(4):
         return
+    began_ns = time.thread_time_ns()
     child = os.fork()
+    forks_ns.append(time.thread_time_ns() - began_ns)
     if child == 0:
         status = 1
         try:
