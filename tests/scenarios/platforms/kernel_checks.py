@@ -52,6 +52,9 @@ def long_wait():
 
 
 def waits():
+    # An emulator translates code at its first use, which would use up the time for reading stacks.
+    with selfprof.profile(mode="wall"):
+        short_wait(), long_wait()
     with selfprof.profile(mode="wall") as block:
         for _ in range(4):
             short_wait(), long_wait()
