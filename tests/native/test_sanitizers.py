@@ -31,7 +31,7 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
     env["LD_PRELOAD"] = " ".join(run(tool("g++"), it).stdout.strip() for it in runtimes)
     # A checked read may copy freed memory: what it finds is validated afterwards.
     (tmp_path / "expected").write_text("interceptor_via_fun:memory_read_checked\n")
-    env["ASAN_OPTIONS"] = f"detect_leaks=0:suppressions={tmp_path / 'expected'}"
+    env["ASAN_OPTIONS"] = f"detect_leaks=0:use_sigaltstack=0:suppressions={tmp_path / 'expected'}"
     where = "from selfprof._native import _core; print(_core.__file__)"
     core = Path(run(sys.executable, "-P", "-c", where, env=env).stdout.strip())
     assert core.is_relative_to(tmp_path)
@@ -41,7 +41,7 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
         TESTS / "scenarios/torture" / "run.py",
         "--samples=12000",
         "--round=6000",
-        "--hz=2000",  # the sanitizers slow the handler, which would back off all the time
+        "--hz=2000",  # the sanitizers make the handler several times slower
     ]
     assert "\npassed" in run(*torture, env=env, timeout=280).stdout
     assert "\npassed" in run(*torture, "--memory", env=env, timeout=280).stdout

@@ -108,7 +108,9 @@ def in_child(folder, memory, random):
 
 
 def main(folder, seed, samples, hz, mode, jobs, memory):
-    faulthandler.enable()
+    # ASan reports crashes itself, and needs more room than faulthandler's alternate stack has.
+    if "ASAN_OPTIONS" not in os.environ:
+        faulthandler.enable()
     warnings.simplefilter("ignore", DeprecationWarning)  # of fork in a process with threads
     sys.setrecursionlimit(5000)
     workloads.native = ctypes.CDLL(f"{folder}/native.so")
