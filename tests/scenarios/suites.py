@@ -40,7 +40,9 @@ def run_suite(name, output):
     tests.run(result)
     failed = {str(test): text for test, text in result.failures + result.errors}
     if output:
-        assert selfprof.stats()["samples"] and not selfprof.stats()["failures"]
+        stats = selfprof.stats()
+        is_brief = stats["cpu_ns"] < 2e8  # some suites may end before their first sample
+        assert stats["running"] and (stats["samples"] or is_brief) and not stats["failures"], stats
     Path("outcome.json").write_text(json.dumps([result.testsRun, failed]))
 
 
