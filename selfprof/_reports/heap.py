@@ -100,7 +100,7 @@ def _types(sums: _Sums) -> str:
 
 
 def growing_lines(data: ProfileData, origins: Origins, lines: list[HeapLine]) -> list[Growth]:
-    """Those that grew in each quarter of some process's time, and beyond chance in all of it.
+    """Those that grew in each quarter of some process's time, and beyond chance in the last three.
 
     Earlier levels know nothing of filters, so only the lines that are still in view count.
     """
@@ -114,8 +114,10 @@ def growing_lines(data: ProfileData, origins: Origins, lines: list[HeapLine]) ->
         sizes, variances = zip(*(_by_place(it, origins) for it in levels), strict=True)
         for place in frames.keys() & sizes[-1].keys():
             size = sizes[-1][place] - sizes[0][place]
-            noise = _GROWTH_SIGMAS * sqrt(variances[-1][place] + variances[0][place])
-            if size > noise and all(a[place] < b[place] for a, b in pairwise(sizes)):
+            # The first quarter does not count as evidence, since a cache fills there and stays.
+            later = sizes[-1][place] - sizes[1][place]
+            noise = _GROWTH_SIGMAS * sqrt(variances[-1][place] + variances[1][place])
+            if later > noise and all(a[place] < b[place] for a, b in pairwise(sizes)):
                 grown[place].append((size, size / minutes))
     found = [
         Growth(frames[place], sum(it[0] for it in parts), sum(it[1] for it in parts))

@@ -32,7 +32,8 @@ def loaded(directory):
 
 
 TREE = """
-import multiprocessing, subprocess
+import multiprocessing, subprocess, tempfile
+tempfile.tempdir = os.path.dirname(os.getcwd())  # the path of the fork server's socket must be short
 def work(way):
     with selfprof.labels(way=way):
         burn(0.15)

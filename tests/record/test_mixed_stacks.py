@@ -159,3 +159,19 @@ def test_real_libraries_unwind_to_the_root_and_keep_their_python_callers(tmp_pat
     others = [it for it in labelled if it.labels["work"] != "matmul"]
     broken = sum(it.count for it in others if "[native gap]" in names(it))
     assert broken <= 0.01 * sum(it.count for it in others)
+
+
+def test_an_eval_call_that_is_only_beginning_does_not_take_its_callers_frames(tmp_path):
+    source = """
+    import ctypes
+    compare = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(lambda a, b: 0)
+    def sort():
+        ctypes.CDLL(None).qsort(ctypes.create_string_buffer(2000), 2000, 1, compare)
+    with selfprof.profile("out.pb.gz", hz=10_000), selfprof.labels(work="sort"):
+        end = time.thread_time() + 1
+        while time.thread_time() < end:
+            sort()
+    """
+    run_program(tmp_path, source)
+    stacks = map(names, selfprof.load(tmp_path / "out.pb.gz").samples())
+    assert {it[0] for it in stacks if "__main__.sort" in it} == {"__main__.<module>"}

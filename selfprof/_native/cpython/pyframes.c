@@ -35,6 +35,8 @@ struct walk {
     uintptr_t top, cframe, base_frame, exception_state;
     const struct suspended_stack *suspended; /* or NULL */
     uintptr_t unmet_caller; /* a frame that the chain has yet to pass through; or 0 */
+    uintptr_t outer_cframe, outer_frame; /* of the eval call before the newest, or 0 */
+    bool doubts_cframe; /* until the chain has passed through that frame */
     struct chunk newest;
     size_t found; /* frames met, which may be more than are kept */
     uintptr_t first_on_data_stack, first_generator; /* of those */
@@ -80,7 +82,10 @@ static uintptr_t caller_of_eval(struct walk *walk, uintptr_t root_cframe) {
         return 0;
     bool is_sound = previous - walk->cframe < MAX_C_STACK_SPAN &&
                     READ_FIELD(walk->memory, _PyCFrame, previous, current_frame, &caller);
-    return is_sound ? caller : UINTPTR_MAX;
+    if (!is_sound)
+        return UINTPTR_MAX;
+    walk->outer_cframe = previous;
+    return walk->outer_frame = caller;
 }
 #endif
 
@@ -98,6 +103,7 @@ static bool read_thread_state(struct walk *walk, uintptr_t address) {
     if (!READ_FIELD(walk->memory, _PyCFrame, walk->cframe, current_frame, &walk->top))
         walk->top = 0;
     walk->unmet_caller = caller_of_eval(walk, address + offsetof(PyThreadState, root_cframe));
+    walk->doubts_cframe = walk->unmet_caller != 0;
 #else
     walk->top = (uintptr_t)state->current_frame;
 #endif
@@ -181,6 +187,10 @@ static bool follow_links(struct walk *walk, uintptr_t address) {
         }
         if (address == walk->unmet_caller)
             walk->unmet_caller = 0;
+        if (address == walk->outer_frame) { /* the newest eval call may have marked no frame yet */
+            walk->cframe = walk->outer_cframe;
+            walk->doubts_cframe = false;
+        }
         if (address == cycle_anchor)
             return false;
         if ((link & (link - 1)) == 0)
@@ -318,6 +328,10 @@ static void find_leaf_without_links(struct walk *walk, uintptr_t cframe) {
             walk->first_on_data_stack == last) {
             walk->stack->partial |=
                 walk->first_generator != inner && walk->first_generator != outer;
+            if (!HAS_ENTRY_FRAMES && walk->doubts_cframe) { /* better no anchor than a false one */
+                walk->cframe = 0;
+                follow_links(walk, leaves[i]);
+            }
             return;
         }
     }

@@ -26,10 +26,11 @@ def test_equal_threads_get_equal_shares_at_any_rate(program, tmp_path, hz):
 def test_short_lived_threads_get_their_time_within_a_tenth(program, tmp_path, life, count, hz):
     """The counts make a tenth at least three standard deviations."""
     source = f"""
-    import subprocess
+    import contextlib
     times = []
-    if os.geteuid() == 0:  # behind other processes they would start at a tick, and end before one
-        subprocess.run(["renice", "-20", str(os.getpid())], capture_output=True)
+    # Behind other processes they would start at a tick, and end before one.
+    with contextlib.suppress(PermissionError):
+        os.setpriority(os.PRIO_PROCESS, 0, -20)
     with selfprof.profile("out.pb.gz", hz={hz}):
         for _ in range({count}):
             in_threads(1, lambda: times.append(host.compute({life})))
