@@ -34,9 +34,9 @@ struct walk {
     struct memory *memory;
     uintptr_t top, cframe, base_frame, exception_state;
     const struct suspended_stack *suspended; /* or NULL */
-    uintptr_t unmet_caller; /* a frame that the chain has yet to pass through; or 0 */
+    uintptr_t unmet_caller;              /* a frame that the chain has yet to pass through; or 0 */
     uintptr_t outer_cframe, outer_frame; /* of the eval call before the newest, or 0 */
-    bool doubts_cframe; /* until the chain has passed through that frame */
+    bool doubts_cframe;                  /* until the chain has passed through that frame */
     struct chunk newest;
     size_t found; /* frames met, which may be more than are kept */
     uintptr_t first_on_data_stack, first_generator; /* of those */
