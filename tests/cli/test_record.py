@@ -33,7 +33,7 @@ def loaded(directory):
 
 TREE = """
 import multiprocessing, subprocess, tempfile
-tempfile.tempdir = os.path.dirname(os.getcwd())  # the path of the fork server's socket must be short
+tempfile.tempdir = os.path.dirname(os.getcwd())  # the fork server's socket needs a short path
 def work(way):
     with selfprof.labels(way=way):
         burn(0.15)
