@@ -19,7 +19,7 @@ static void (*volatile free_by_pointer)(void *) = free;
 static std::atomic<bool> churning;
 static std::vector<std::thread> churners;
 
-#define FORM(name, allocate, release)                                                        \
+#define FORM(name, allocate, release)                                                              \
     __attribute__((noinline)) void by_##name(size_t count, int keep) {                             \
         for (size_t i = 0; i < count; i++) {                                                       \
             auto block = allocate;                                                                 \
