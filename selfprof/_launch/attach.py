@@ -9,10 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from selfprof._formats.suffixes import SPOOL
 from selfprof._launch import processes
 from selfprof._launch.attached import LEASE
-from selfprof._launch.gathering import has_end
 from selfprof._launch.orders import Orders
 from selfprof._support.errors import Error
 
@@ -81,8 +79,16 @@ def sample(pid: int, seconds: float | None, given: Orders, say: Callable[[str], 
             raise _refusal(pid, "its Python lacks selfprof, so install it there" if lacks else text)
         say(f"sampling process {pid}" + ("" if seconds else " until Ctrl-C"))
         _wait(pid, seconds or float("inf"), lambda: False)
-    spools = list(map(str, folder.glob(f"*{SPOOL}")))
-    _wait(pid, _END_SECONDS, lambda: all(map(has_end, spools)))
+    _wait(pid, _END_SECONDS, lambda: _is_given_up(folder / LEASE))
+
+
+def _is_given_up(lease: Path) -> bool:
+    """The process closes its end last of all. Until then, its files must stay."""
+    try:
+        os.close(os.open(lease, os.O_WRONLY | os.O_NONBLOCK))
+    except OSError:
+        return True
+    return False
 
 
 def _python_for(pid: int) -> str:

@@ -5,7 +5,7 @@ Long loops call `breathe()`. It does nothing except on the thread that asked for
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import TypeVar
 
 from selfprof._support.system import thread, time
@@ -47,3 +47,13 @@ def _batches(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
     for start in range(0, len(items), _LIGHT_ITEMS):
         breathe()
         yield items[start : start + _LIGHT_ITEMS]
+
+
+def paced_stream(items: Iterator[_Item]) -> Iterable[_Item]:
+    """The same for items that are made as they are taken."""
+    return chain.from_iterable(iter(lambda: _next_batch(items), []))
+
+
+def _next_batch(items: Iterator[_Item]) -> list[_Item]:
+    breathe()
+    return list(islice(items, _LIGHT_ITEMS))

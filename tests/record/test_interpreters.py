@@ -36,6 +36,8 @@ def outer():
     while time.thread_time() < end:
         list(generate())
 
+for _ in range(20):  # the JIT cannot find a callee once imports have pushed it out of a cache
+    hot(0)
 try:
     with selfprof.profile("out.pb.gz", hz=2000):
         outer()
