@@ -22,6 +22,7 @@ IS_MUSL = platform.libc_ver()[0] != "glibc"
 HZ = 100  # the slowest tick; perf events give more, but an emulator has none
 
 NESTED = """
+selfprof.load  # imports that came later would push `leaf` out of a cache that the JIT needs
 def leaf(number):
     return number * number % 7
 def hot(_):
@@ -36,8 +37,6 @@ def outer():
     while time.thread_time() < end:
         list(generate())
 
-for _ in range(20):  # the JIT cannot find a callee once imports have pushed it out of a cache
-    hot(0)
 try:
     with selfprof.profile("out.pb.gz", hz=2000):
         outer()
