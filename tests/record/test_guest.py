@@ -58,6 +58,9 @@ selfprof.start(url() if sys.argv[1] == "url" else "out/", interval=0.1, hz=2000,
 asyncio.run(work())
 failures, by_itself = selfprof.stats()["failures"], where["host"]
 selfprof.stop()
+for _ in range(500):  # the sender ends a moment after its last push
+    if len(os.listdir("/proc/self/task")) > 1:
+        time.sleep(0.01)
 # Without a GIL we make no debt, and the count falls below zero by itself.
 is_repaid = gc.get_count()[0] >= 0 or "t" in sys.abiflags
 print(json.dumps([where["ours"], by_itself, failures, gc.callbacks == [], is_repaid]))
