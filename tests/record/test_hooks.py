@@ -99,6 +99,8 @@ def test_a_lost_free_is_not_hidden_by_a_new_block_at_its_address(tmp_path):
     def first():
         return libc.malloc(100_000_000)
 
+    import mmap
+    ceiling = mmap.mmap(-1, 100_000_000)  # so that the gap which the block leaves ends where it did
     block = first()
     others = [libc.malloc(10_000_000) for _ in range(100)]
     selfprof.snapshot()
