@@ -1,12 +1,14 @@
 #include "store/memory_account.h"
 
 #include <stdlib.h>
+#include <sys/resource.h>
 
-/* Without the heap, a stream reads resident memory this often, and writes it if it has changed by
- * more than one part in so many. */
+/* Without the heap, a stream reads resident memory at most this often, and writes it if it has
+ * changed by more than one part in so many. */
 #define READ_EVERY SECOND
 enum {
-    NOTABLE_SHARE = 100
+    NOTABLE_SHARE = 100,
+    MANY_BYTES = 4 << 20,
 };
 
 void memory_account_begin(struct memory_account *account, bool has_heap, bool is_stream) {
@@ -128,11 +130,30 @@ static bool differs(int64_t a, int64_t b) {
     return llabs(a - b) > b / NOTABLE_SHARE;
 }
 
+/* A reading opens a file, which we must not do in the steady state. The peak that
+ * getrusage gives may be an earlier program's, and then only page faults hint at growth. */
+static bool may_have_grown(struct memory_account *account) {
+    struct rusage usage;
+    if (getrusage(RUSAGE_SELF, &usage) != 0)
+        return false;
+    int64_t faults = usage.ru_minflt + usage.ru_majflt;
+    bool is_inherited = usage.ru_maxrss * 1024 > account->last.peak_resident + MANY_BYTES;
+    bool has_grown = usage.ru_maxrss * 1024 > account->seen_peak + MANY_BYTES ||
+                     (is_inherited && faults > account->seen_faults + MANY_BYTES / 4096);
+    if (has_grown) {
+        account->seen_peak = usage.ru_maxrss * 1024;
+        account->seen_faults = faults;
+    }
+    return has_grown;
+}
+
 struct memory_part memory_account_changes(struct memory_account *account, bool begins_segment,
                                           const struct sp_buffer *earlier, bool last) {
     struct memory_part part = {0};
     bool must = account->has_heap || begins_segment || last;
-    if (!must && clock_ns(CLOCK_MONOTONIC) - account->last.time_ns < READ_EVERY)
+    bool is_early = clock_ns(CLOCK_MONOTONIC) - account->last.time_ns < READ_EVERY;
+    bool has_grown = (must || !is_early) && may_have_grown(account);
+    if (!must && !has_grown)
         return part;
     struct footprint now = read_since(&account->peaks[SP_INTERVAL]);
     if (must || differs(now.resident, account->last.resident) ||

@@ -18,8 +18,9 @@ struct memory_account {
     struct moment written;  /* of a stream: the end of its last window */
     struct moment step;     /* of a table: the peak since its last reading */
     struct footprints footprints[2];
-    struct footprint last;       /* that a stream has written */
-    struct memory_part final[2]; /* the heap is forgotten before a closed table is taken */
+    struct footprint last;          /* that a stream has written */
+    int64_t seen_peak, seen_faults; /* by getrusage, when memory last seemed to have grown */
+    struct memory_part final[2];    /* the heap is forgotten before a closed table is taken */
 };
 
 void memory_account_begin(struct memory_account *, bool has_heap, bool is_stream);
