@@ -29,9 +29,7 @@ def test_the_torture_run_is_clean_under_asan_and_ubsan(tmp_path):
     env = build(tmp_path, "-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all")
     runtimes = [f"-print-file-name={name}" for name in ("libasan.so", "libstdc++.so")]
     env["LD_PRELOAD"] = " ".join(run(tool("g++"), it).stdout.strip() for it in runtimes)
-    # A checked read may copy freed memory: what it finds is validated afterwards.
-    (tmp_path / "expected").write_text("interceptor_via_fun:memory_read_checked\n")
-    env["ASAN_OPTIONS"] = f"detect_leaks=0:use_sigaltstack=0:suppressions={tmp_path / 'expected'}"
+    env["ASAN_OPTIONS"] = "detect_leaks=0:use_sigaltstack=0"
     where = "from selfprof._native import _core; print(_core.__file__)"
     core = Path(run(sys.executable, "-P", "-c", where, env=env).stdout.strip())
     assert core.is_relative_to(tmp_path)

@@ -84,6 +84,17 @@ static bool page_is_readable(struct memory *memory, uintptr_t page) {
     return true;
 }
 
+#ifdef __SANITIZE_ADDRESS__
+/* Junk may point at freed memory, or into ASan's own shadow, where its checks would fault. */
+__attribute__((no_sanitize_address)) static void copy_unwatched(void *out, const void *from,
+                                                                size_t size) {
+    for (size_t i = 0; i < size; i++)
+        ((char *)out)[i] = ((const volatile char *)from)[i];
+}
+#else
+#define copy_unwatched memcpy
+#endif
+
 bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, size_t size) {
     if (size == 0)
         return true;
@@ -98,7 +109,7 @@ bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, si
             if (!page_is_readable(memory, page))
                 return false;
     }
-    memcpy(out, (const void *)address, size);
+    copy_unwatched(out, (const void *)address, size);
     return true;
 }
 
