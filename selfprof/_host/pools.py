@@ -22,6 +22,8 @@ class Carrier(NamedTuple):
         return self.working_for(caller, function) if caller and callable(function) else function
 
 
+_EXECUTORS = "concurrent.futures.thread"
+
 _patched: set[str] = set()
 
 
@@ -33,7 +35,7 @@ def follow(carrier: Carrier) -> None:
 
         @wraps(start)
         def patch_and_start(thread: threading.Thread) -> Any:
-            _patch_loaded(carrier, None if len(_patched) == 3 else carrier.caller())
+            _patch_loaded(carrier, None if _EXECUTORS in _patched else carrier.caller())
             return start(thread)
 
         thread_class.start = patch_and_start
@@ -41,7 +43,7 @@ def follow(carrier: Carrier) -> None:
 
 
 def _patch_loaded(carrier: Carrier, starter: bytes | None) -> None:
-    if work_item := _unpatched("concurrent.futures.thread", "_WorkItem"):
+    if work_item := _unpatched(_EXECUTORS, "_WorkItem"):
         _patch_work_items(work_item, carrier, starter)
     if thread_pool := _unpatched("multiprocessing.pool", "ThreadPool"):
         _patch_thread_pool(thread_pool, carrier)

@@ -27,9 +27,10 @@ PyObject *submissions_caller(PyObject *self, PyObject *const *arguments, Py_ssiz
 }
 
 /* The thread is looked up each time, since it may have forked meanwhile. */
-static const struct sample_record *exchange_caller(const struct sample_record *caller) {
+static void set_caller(const struct sample_record *caller) {
     struct thread *thread = threads_current();
-    return thread ? __atomic_exchange_n(&thread->caller, caller, __ATOMIC_SEQ_CST) : NULL;
+    if (thread)
+        __atomic_store_n(&thread->caller, caller, __ATOMIC_SEQ_CST);
 }
 
 /* Only the outermost call sets the caller, so that calls which greenlets interleave never leave
@@ -39,10 +40,10 @@ static PyObject *work(PyObject *job, PyObject *arguments, PyObject *keywords) {
     bool is_outermost = thread && !thread->caller;
     Py_IncRef(job);
     if (is_outermost)
-        exchange_caller((const void *)PyBytes_AsString(PyTuple_GetItem(job, 0)));
+        set_caller((const void *)PyBytes_AsString(PyTuple_GetItem(job, 0)));
     PyObject *result = PyObject_Call(PyTuple_GetItem(job, 1), arguments, keywords);
     if (is_outermost)
-        exchange_caller(NULL);
+        set_caller(NULL);
     Py_DecRef(job);
     return result;
 }

@@ -124,14 +124,6 @@ static double weigh_stack(struct countdown *countdown, size_t size, double bytes
     return bytes;
 }
 
-static int claim_hook_area(void) {
-    for (int i = 0; i < WORK_AREAS; i++)
-        if (!__atomic_load_n(&in_use[i], __ATOMIC_RELAXED) &&
-            !__atomic_exchange_n(&in_use[i], true, __ATOMIC_SEQ_CST))
-            return i;
-    return -1;
-}
-
 /* The walk begins in this function, so the first frames are our own. */
 __attribute__((noinline)) static void take_own_stack(int area, const struct thread *thread) {
     struct stack *stack = stack_at(areas, (size_t)area);
@@ -172,7 +164,7 @@ static bool submit_allocation(int area, struct allocation_record *header, int64_
 
 static bool record_allocation(struct allocation_record *header, int64_t tracked_bytes) {
     uint64_t signals = block_signals();
-    int area = claim_hook_area();
+    int area = stack_claim(in_use, WORK_AREAS);
     bool recorded = area >= 0 && is_enabled() && submit_allocation(area, header, tracked_bytes);
     if (area >= 0)
         __atomic_store_n(&in_use[area], false, __ATOMIC_RELEASE);

@@ -27,14 +27,6 @@ static struct stack *areas;
 static bool in_use[WORK_AREAS];
 static bool enabled;
 
-static int claim_area(void) {
-    for (int i = 0; i < WORK_AREAS; i++)
-        if (!__atomic_load_n(&in_use[i], __ATOMIC_RELAXED) &&
-            !__atomic_exchange_n(&in_use[i], true, __ATOMIC_SEQ_CST))
-            return i;
-    return -1;
-}
-
 static void release_area(int area) {
     __atomic_store_n(&in_use[area], false, __ATOMIC_RELEASE);
 }
@@ -129,7 +121,7 @@ static bool has_room(const struct thread *thread, const ucontext_t *context) {
 static void handle_signal(int signal, siginfo_t *info, void *context) {
     (void)signal;
     int saved_errno = errno;
-    int area = claim_area();
+    int area = stack_claim(in_use, WORK_AREAS);
     if (!__atomic_load_n(&enabled, __ATOMIC_SEQ_CST)) {
         /* A late signal. The handler stays installed, because the default action is fatal. */
     } else if (area < 0) {
@@ -159,7 +151,7 @@ static struct stack *take_python_stack(int area) {
 }
 
 void sp_sample_here(void) {
-    int area = claim_area();
+    int area = stack_claim(in_use, WORK_AREAS);
     if (area < 0)
         return;
     stack_submit(take_python_stack(area), 0, &(struct sample_record){.count = 1, .weight = 1});
@@ -167,7 +159,7 @@ void sp_sample_here(void) {
 }
 
 void *handler_look_at_caller(void *(*use)(const struct stack *)) {
-    int area = claim_area();
+    int area = stack_claim(in_use, WORK_AREAS);
     if (area < 0)
         return NULL;
     void *result = NULL;

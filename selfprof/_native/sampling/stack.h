@@ -27,6 +27,15 @@ struct stack {
 struct stack *stack_allocate(size_t count);
 struct stack *stack_at(struct stack *first, size_t index);
 
+/* Marks the first free one of `count` stacks as in use. Returns its index, or -1. */
+static inline int stack_claim(bool *in_use, int count) {
+    for (int i = 0; i < count; i++)
+        if (!__atomic_load_n(&in_use[i], __ATOMIC_RELAXED) &&
+            !__atomic_exchange_n(&in_use[i], true, __ATOMIC_SEQ_CST))
+            return i;
+    return -1;
+}
+
 /* Add the Python frames and labels of thread state `state` to the native frames that the caller
  * has put in `native` (there may be none), giving `frames` and `labels`. */
 void stack_complete(struct stack *, uintptr_t state);
