@@ -4,7 +4,7 @@ Long loops call `breathe()`. It does nothing except on the thread that asked for
 `pace_this_thread`, so `stop()` and the offline tools run at full speed.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import TypeVar
 
@@ -26,7 +26,7 @@ _pace = _Pace()
 
 
 def pace_this_thread(pause: Callable[[], object] | None, *, always: bool = False) -> None:
-    """Make `breathe` call `pause`, which releases the GIL: once per slice, or `always`."""
+    """Make `breathe` call `pause`: once per slice, or `always`, and then before each item."""
     _pace.pause, _pace.always = pause, always
 
 
@@ -38,22 +38,15 @@ def breathe() -> None:
         _pace.due = time.monotonic() + (0 if _pace.always else _SLICE_SECONDS)
 
 
-def paced(items: Sequence[_Item]) -> Iterable[_Item]:
-    """For a loop whose steps are so light that a `breathe` in each would show."""
-    return chain.from_iterable(_batches(items))
-
-
-def _batches(items: Sequence[_Item]) -> Iterator[Sequence[_Item]]:
-    for start in range(0, len(items), _LIGHT_ITEMS):
-        breathe()
-        yield items[start : start + _LIGHT_ITEMS]
-
-
-def paced_stream(items: Iterator[_Item]) -> Iterable[_Item]:
-    """The same for items that are made as they are taken."""
-    return chain.from_iterable(iter(lambda: _next_batch(items), []))
-
-
-def _next_batch(items: Iterator[_Item]) -> list[_Item]:
+def batches(items: Iterable[_Item]) -> Iterator[list[_Item]]:
+    """A few items at a time, with a `breathe` before each batch is taken."""
+    rest, size = iter(items), 1 if _pace.always else _LIGHT_ITEMS
     breathe()
-    return list(islice(items, _LIGHT_ITEMS))
+    while batch := list(islice(rest, size)):
+        yield batch
+        breathe()
+
+
+def paced(items: Iterable[_Item]) -> Iterable[_Item]:
+    """For a loop whose steps are so light that a `breathe` in each would show."""
+    return chain.from_iterable(batches(items))

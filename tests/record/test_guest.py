@@ -54,6 +54,8 @@ async def work():
             gc.collect(0)
     await asyncio.sleep(0.02)
 sys.setswitchinterval(1e-4)
+if "t" in sys.abiflags:  # whichever thread makes 512 objects in one step is then sure to collect
+    gc.set_threshold(1, 0, 0)
 selfprof.start(url() if sys.argv[1] == "url" else "out/", interval=0.1, hz=2000, mode="wall")
 asyncio.run(work())
 failures, by_itself = selfprof.stats()["failures"], where["host"]

@@ -5,7 +5,6 @@ Serialized messages can be joined, so it is made in pieces. None of them holds t
 
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -14,10 +13,9 @@ from selfprof._model.operations import aggregate
 from selfprof._model.profile import IndexedSample, Location, Mapping, ProfileData, ValueType
 from selfprof._support.errors import Error
 from selfprof._support.memo import Memo, numbering
-from selfprof._support.pacing import breathe, paced
+from selfprof._support.pacing import batches, paced
 from selfprof._support.text import Labels
 
-_PIECE_ITEMS = 32
 _SLICE_BYTES = 64 << 10  # takes zlib a few milliseconds, without the GIL
 _GZIP = 16 + zlib.MAX_WBITS
 _EMPTY_LABEL = None  # index 0 means "no text", so an empty label needs a second empty string
@@ -43,9 +41,7 @@ def encode(data: ProfileData) -> bytes:
 
 
 def _in_pieces(add: Callable[[Any, _Item], object], items: Iterable[_Item]) -> Iterator[bytes]:
-    rest = iter(items)
-    while some := list(islice(rest, _PIECE_ITEMS)):
-        breathe()
+    for some in batches(items):
         message = schema.Profile()
         for item in some:
             add(message, item)

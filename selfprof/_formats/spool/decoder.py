@@ -24,7 +24,7 @@ from selfprof._model.recording import (
     unpack_stack,
     value_types_of,
 )
-from selfprof._support.pacing import breathe, paced_stream
+from selfprof._support.pacing import breathe, paced
 from selfprof._support.system import os
 from selfprof._support.text import MAX_LABEL_KEY_BYTES, MAX_LABEL_VALUE_BYTES, Labels, valid_text
 
@@ -65,7 +65,7 @@ class Block(NamedTuple):
         stacks = map(self.stack_table.__getitem__, self.stacks)
         labels = map(self.label_table.__getitem__, self.labels)
         rows = zip(stacks, labels, self.values, self.times_ns(), strict=True)
-        return Recording(self.window, self.frames, [_new(Row, it) for it in paced_stream(rows)])
+        return Recording(self.window, self.frames, [_new(Row, it) for it in paced(rows)])
 
 
 def decode_totals(segment: bytes) -> Recording:
