@@ -5,6 +5,7 @@
 
 enum {
     SITES = 1 << 13,
+    OTHER_TYPES = 512,
     MAX_BASES = 16,
     MAX_METHODS = 512,  /* in one type's table */
     CYTHON_FIELDS = 10, /* that are searched for a function's qualified name */
@@ -19,6 +20,9 @@ static union site {
         uint32_t stranger : 24; /* of the address of its last callable, if that was no built-in */
     };
 } sites[SITES];
+
+/* Types whose instances are no built-ins. Telling that by name takes the kernel's copy of it. */
+static uintptr_t other_types[OTHER_TYPES];
 
 /* The public start of NumPy's PyUFuncObject. */
 struct ufunc {
@@ -149,11 +153,18 @@ static uint64_t key_of_callable(struct memory *memory, uintptr_t object) {
         return key_of_function(memory, object, METHOD_DESCRIPTOR);
     if (type == (uintptr_t)&PyType_Type)
         return key_of_type(memory, object);
+    uintptr_t *other = &other_types[hash_mix(0, type) % OTHER_TYPES];
+    if (__atomic_load_n(other, __ATOMIC_RELAXED) == type)
+        return 0;
     struct text name = name_of_type(memory, type);
     if (TEXT_ENDS_WITH(memory, name, "cython_function_or_method") ||
         TEXT_ENDS_WITH(memory, name, "fused_cython_function"))
         return key_of_function(memory, object, CYTHON_FUNCTION);
-    return TEXT_ENDS_WITH(memory, name, "numpy.ufunc") ? key_of_ufunc(memory, object, name) : 0;
+    if (TEXT_ENDS_WITH(memory, name, "numpy.ufunc"))
+        return key_of_ufunc(memory, object, name);
+    if (name.size && memory->syscalls_left)
+        __atomic_store_n(other, type, __ATOMIC_RELAXED);
+    return 0;
 }
 
 /* Through 3.12, the lower slot is empty unless a method is called. */
