@@ -111,7 +111,9 @@ uint64_t text_hash(struct memory *memory, struct text text, size_t limit, bool p
     for (size_t i = 0; i < words; i++)
         hash = hash_mix(hash, data[i]);
     uint64_t rest = 0;
-    for (size_t i = 8 * words; i < size; i++)
+    if (words) /* the last eight bytes, some of them for the second time */
+        memcpy(&rest, (const char *)data + size - sizeof rest, sizeof rest);
+    for (size_t i = 0; !words && i < size; i++)
         rest = rest << 8 | ((const uint8_t *)data)[i];
     return hash_mix(hash, rest);
 }

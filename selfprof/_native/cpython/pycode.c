@@ -9,7 +9,8 @@ enum {
     MAX_LINE_TABLE_BYTES = 64 * 1024, /* instructions beyond it get no line */
     MAX_LINE_MAP_BYTES = 32 * 1024,
     HASHED_LINE_TABLE_BYTES = 64,
-    GLOBALS_SEARCHED = 4, /* a module's __name__ is its first global */
+    USUAL_TEXT_BYTES = 192, /* with the object's header, wherever in a cache line that begins */
+    GLOBALS_SEARCHED = 4,   /* a module's __name__ is its first global */
     TEMPLATE_GLOBALS_SEARCHED = 512,
     KNOWN_SLOTS = 1 << 14,
     KNOWN_WAYS = 4,
@@ -166,15 +167,33 @@ __attribute__((noinline)) static bool describe(struct memory *memory, uint64_t k
     return pycode_describe(memory, key, &description);
 }
 
+/* Each interpreter counts versions separately, hence the name's address. */
+static uint64_t hash_version(const PyCodeObject *code) {
+    return hash_mix(hash_mix(0, code_version(code)), (uintptr_t)code->co_qualname);
+}
+
+static uint64_t key_at(uintptr_t address, uint64_t identity) {
+    return hash_mix(identity, address) | 1;
+}
+
+void pycode_prefetch(const void *object) {
+    const PyCodeObject *code = object;
+    if (code_version(code)) {
+        __builtin_prefetch(known_set(key_at((uintptr_t)code, hash_version(code))));
+        return;
+    }
+    prefetch((uintptr_t)code->co_qualname, USUAL_TEXT_BYTES);
+    prefetch((uintptr_t)code->co_filename, USUAL_TEXT_BYTES);
+    prefetch((uintptr_t)code->co_linetable, USUAL_TEXT_BYTES);
+}
+
 uint64_t pycode_key(struct memory *memory, uintptr_t address, const void *header,
                     const struct code_context *context, bool proven) {
     const PyCodeObject *code = header;
-    /* Each interpreter counts versions separately, hence the name's address. */
     uint64_t identity =
-        code_version(code) ? hash_mix(hash_mix(0, code_version(code)), (uintptr_t)code->co_qualname)
-                           : hash_contents(memory, code, proven);
+        code_version(code) ? hash_version(code) : hash_contents(memory, code, proven);
     if (!identity)
         return 0;
-    uint64_t key = hash_mix(identity, address) | 1;
+    uint64_t key = key_at(address, identity);
     return pycode_is_known(key) || describe(memory, key, code, context, proven) ? key : 0;
 }

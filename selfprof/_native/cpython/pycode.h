@@ -44,3 +44,6 @@ bool pycode_is_hidden(uintptr_t address);
 
 /* Not signal context. Have every code described again when it is next met. */
 void pycode_forget_all(void);
+
+/* Asks for the memory that pycode_key will read for this code object, which must be alive. */
+void pycode_prefetch(const void *code);

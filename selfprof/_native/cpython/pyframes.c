@@ -360,6 +360,11 @@ static void gather_frames(struct walk *walk) {
     }
 }
 
+static void find_key(struct walk *walk, struct python_frame *frame, const PyCodeObject *code) {
+    frame->key = pycode_key(walk->memory, frame->code, code, &frame->context, frame->is_proven);
+    walk->stack->partial |= frame->key == 0;
+}
+
 /* The second pass. Returns false if the leaf is a new frame whose link to its caller is stale. */
 static bool name_frames(struct walk *walk) {
     struct python_stack *stack = walk->stack;
@@ -386,12 +391,18 @@ static bool name_frames(struct walk *walk) {
         if (is_shim || (in_range ? !has_begun : i == 0) || pycode_is_hidden(frame->code))
             continue;
         frame->instruction = in_range && index >= 0 ? (uint32_t)index : NO_INSTRUCTION;
-        frame->key = pycode_key(walk->memory, frame->code, code, &frame->context, proven);
-        frame->is_proven = proven;
+        frame->is_proven = proven && !walk->memory->foreign;
         frame->renders_node =
             code->co_argcount > 0 && (uintptr_t)code->co_name == interned.render_annotated;
-        stack->partial |= frame->key == 0;
+        if (frame->is_proven)
+            pycode_prefetch(code);
+        else
+            find_key(walk, frame, code);
     }
+    /* Apart from the loop above, so that the processor fetches what all of them need at once. */
+    for (size_t i = 0; i < stack->count; i++)
+        if (stack->frames[i].is_proven)
+            find_key(walk, &stack->frames[i], (const PyCodeObject *)stack->frames[i].code);
     return true;
 }
 
