@@ -48,13 +48,19 @@ def test_a_known_stack_takes_at_most_six_bytes(tmp_path):
     assert 0 < larger - size <= 6 * (more_samples - samples)
 
 
-@pytest.mark.parametrize("work", ["sum(range(1 << 60))", "burn(60)"], ids=["GIL held", "Python"])
-def test_a_kill_loses_a_quarter_second_at_most_and_a_restart_keeps_the_evidence(tmp_path, work):
+@pytest.mark.parametrize(
+    ("work", "seconds"),
+    [("sum(range(1 << 60))", 1.3), ("burn(60)", 1.3), ("time.sleep(6.25), burn(60)", 0.6)],
+    ids=["GIL held", "Python", "while the watcher dozes"],
+)
+def test_a_kill_loses_a_quarter_second_at_most_and_a_restart_keeps_the_evidence(
+    tmp_path, work, seconds
+):
     """It is judged by the CPU time that the process had used, which waiting for a core is not."""
     source = f"{PRELUDE}selfprof.start('out.spool')\nprint(time.process_time(), flush=True)\n{work}"
     with Popen([sys.executable, "-c", source], cwd=tmp_path, stdout=PIPE) as process:
         before = float(process.stdout.readline())
-        while (used := time.clock_gettime(~process.pid << 3 | 2) - before) < 1.3:
+        while (used := time.clock_gettime(~process.pid << 3 | 2) - before) < seconds:
             time.sleep(0.01)
         process.kill()
     for _ in range(2):

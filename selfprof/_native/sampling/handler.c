@@ -109,6 +109,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
         stack_submit(stack, 0, &header);
         count(&counters.samples, 1);
     }
+    own_threads_rouse();
     back_off_if_slow(thread, began);
 }
 

@@ -46,6 +46,20 @@ bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     return __atomic_load_n(&turn, __ATOMIC_ACQUIRE) == own_turn;
 }
 
+static bool is_dozing; /* until it has woken, so that a call that came too soon is made again */
+
+bool own_threads_doze(uint32_t own_turn, int64_t ns) {
+    __atomic_store_n(&is_dozing, true, __ATOMIC_SEQ_CST);
+    bool goes_on = own_threads_wait(own_turn, ns);
+    __atomic_store_n(&is_dozing, false, __ATOMIC_SEQ_CST);
+    return goes_on;
+}
+
+void own_threads_rouse(void) {
+    if (__atomic_load_n(&is_dozing, __ATOMIC_SEQ_CST))
+        syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
+}
+
 static uint32_t look_wanted; /* the thread that looks at waits sleeps on it */
 
 void own_threads_ask_for_look(void) {
@@ -302,5 +316,6 @@ void own_threads_after_fork(void) {
     exporter = 0;
     due_ns = NEVER;
     pauses = 0;
+    is_dozing = false;
     ended_cpu_ns = 0;
 }

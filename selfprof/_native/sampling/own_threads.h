@@ -28,6 +28,10 @@ int own_threads_call_for_attention(void *unused);
 /* Sleeps, and returns false as soon as our threads of this turn should end. */
 bool own_threads_wait(uint32_t turn, int64_t ns);
 
+/* The same, but own_threads_rouse ends it early. That is for signal context. */
+bool own_threads_doze(uint32_t turn, int64_t ns);
+void own_threads_rouse(void);
+
 /* The same, but it also ends early for a look that is asked for, and says whether one was. */
 bool own_threads_wait_for_look(uint32_t turn, int64_t ns, bool *wanted);
 

@@ -19,9 +19,12 @@
 #define FLOODED_PAUSE (5 * MILLISECOND)
 #define BUSY_PAUSE (25 * MILLISECOND)
 #define CALM_PAUSE (100 * MILLISECOND)
-#define IDLE_PAUSE (200 * MILLISECOND)
+#define SETTLED_PAUSE (200 * MILLISECOND)
+#define IDLE_PAUSE SECOND /* the next sample cuts it short */
 #define CALM_AFTER SECOND
-#define IDLE_AFTER (2 * SECOND) /* without a sample */
+#define SETTLED_AFTER (5 * SECOND)
+#define IDLE_AFTER (2 * SECOND)            /* without a record in the ring */
+#define LONGEST_ROUSING (20 * MILLISECOND) /* with a longer period, a sample may come too late */
 
 #define WRITE_EVERY (150 * MILLISECOND) /* with a pause after it, a kill loses under 250 ms */
 #define CHORES_EVERY SECOND
@@ -76,45 +79,61 @@ static void pass_rows_on(int64_t now, bool with_chores) {
     subscribers_sweep();
 }
 
+static int64_t calm_from, settled_from, idle_from;
+
+static int64_t pause_after(size_t drained_bytes, int64_t now) {
+    if (drained_bytes > sample_ring.capacity / 16)
+        return FLOODED_PAUSE;
+    if (drained_bytes > sample_ring.capacity / 64 || config.period < MILLISECOND || now < calm_from)
+        return BUSY_PAUSE;
+    if (now < settled_from)
+        return CALM_PAUSE;
+    bool is_roused = config.event == SP_CPU && config.period <= LONGEST_ROUSING && !config.wall;
+    return now >= idle_from && is_roused ? IDLE_PAUSE : SETTLED_PAUSE;
+}
+
 /* Returns how long to pause. */
 static int64_t do_round(int64_t now, bool with_chores) {
     static unsigned long long library_changes;
-    static int64_t calm_from, idle_from;
+    static uint64_t drained; /* by anyone: a flush empties the ring too */
     stop_if_signal_was_taken();
     unsigned long long before = library_changes;
     library_changes = modules_refresh();
     patching_refresh();
-    if (threads_scan(with_chores) || library_changes != before)
+    if (threads_scan(with_chores) || library_changes != before) {
         calm_from = now + CALM_AFTER;
+        settled_from = now + SETTLED_AFTER;
+    }
     size_t bytes = drain_ring();
+    if (drained != sample_ring.tail)
+        idle_from = now + IDLE_AFTER;
+    drained = sample_ring.tail;
     drain_pools(false);
     pass_rows_on(now, with_chores);
     if (has_new_trouble())
         own_threads_summon_exporter();
-    if (bytes > sample_ring.capacity / 16)
-        return FLOODED_PAUSE;
-    bool busy = bytes > sample_ring.capacity / 64 || config.period < MILLISECOND;
-    if (bytes || now < calm_from)
-        idle_from = now + IDLE_AFTER;
-    return busy || now < calm_from ? BUSY_PAUSE : now < idle_from ? CALM_PAUSE : IDLE_PAUSE;
+    return pause_after(bytes, now);
 }
 
 void watcher_run(uint32_t turn) {
     /* A program that forks all the time has only short turns, so each does what is overdue. */
-    static int64_t next_round, next_chores, period;
-    int64_t pause;
-    do {
+    static int64_t next_round, next_chores, period, step;
+    settled_from = clock_ns(CLOCK_MONOTONIC) + SETTLED_AFTER;
+    for (bool goes_on = true; goes_on;) {
         pthread_mutex_lock(&work_lock);
         int64_t now = clock_ns(CLOCK_MONOTONIC);
-        if (config.period && (now >= next_round || config.period != period)) {
+        if (config.period && (now >= next_round || config.period != period || step == IDLE_PAUSE)) {
             period = config.period;
-            next_round = now + do_round(now, now >= next_chores);
+            step = do_round(now, now >= next_chores);
+            next_round = now + step;
             if (now >= next_chores)
                 next_chores = now + CHORES_EVERY;
         }
-        pause = !config.period ? BUSY_PAUSE : next_round - now;
+        bool is_idle = config.period && step == IDLE_PAUSE;
+        int64_t pause = config.period ? next_round - now : BUSY_PAUSE;
         pthread_mutex_unlock(&work_lock);
-    } while (own_threads_wait(turn, pause));
+        goes_on = is_idle ? own_threads_doze(turn, pause) : own_threads_wait(turn, pause);
+    }
 }
 
 void watcher_look_at_waits(uint32_t turn) {
