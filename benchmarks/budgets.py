@@ -16,7 +16,6 @@ import time
 import timeit
 from itertools import cycle
 from pathlib import Path
-from wsgiref.util import setup_testing_defaults
 
 sys.path.append(str(Path(__file__).with_name("peers")))
 
@@ -78,17 +77,11 @@ def idle_threads():
 def django_shop():
     """Returns a function that serves requests for some seconds."""
     import shop
-    from trial import PATHS
 
     def serve(seconds):
         end = time.monotonic() + seconds
-        for address in cycle(PATHS):
-            path, _, query = address.partition("?")
-            environ = {"PATH_INFO": path, "QUERY_STRING": query}
-            setup_testing_defaults(environ)
-            shop.application(environ, lambda *_: None).close()
-            if time.monotonic() > end:
-                return
+        while time.monotonic() < end:
+            shop.serve_each_page()
 
     serve(3)
     return serve

@@ -1,5 +1,6 @@
 """selfprof beside other profilers: cost and accuracy, as Markdown tables and a plot.
 
+Each round measures every profiler once, so that the machine's changes of speed fall on all alike.
 It runs in a network namespace of its own, so that no agent can reach anything but our sink.
 """
 
@@ -11,8 +12,9 @@ import socket
 import struct
 import subprocess
 import sys
-import tempfile
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import profilers
 import trial
@@ -20,6 +22,10 @@ import trial
 WORKLOADS = {"calls": "calls", "django": "Django", "numpy": "numpy", "threads": "200 threads"}
 RATES = (100, 1000)
 CONTROL = "no profiler"
+FLOORS = (CONTROL, "empty handler")
+AT_1000_HZ = ("empty handler", "selfprof", "ddtrace")  # other peers in the process stop at the tick
+PARTS = ("interrupted", "beside", "deferred")
+SHORT_SECONDS = 5
 SIDES = ("left", "right")
 
 
@@ -44,72 +50,92 @@ def judge(result):
     return abs(seen - truth) * 100, impossible / weight("steady") * 100
 
 
-def measure(name, arguments, probe):
+def durations(name, workload, hz):
+    """For how many seconds interruptions are counted, and how often the profiler exports."""
+    if name in profilers.OUTSIDE and workload != "accuracy":  # far above the noise
+        return 2, None
+    is_headline = (workload, hz) == ("django", 100)
+    usual = 15 if is_headline else SHORT_SECONDS
+    interval = profilers.DEFAULT_INTERVALS.get(name)
+    if interval and not is_headline:
+        interval = SHORT_SECONDS
+    return interval or usual, interval if name in profilers.EXPORTING else None
+
+
+def run(name, workload, hz, arguments):
+    print(f"{name}: {workload} at {hz} Hz", file=sys.stderr)
     python = arguments.python315 if name == "profiling.sampling" else sys.executable
-    found = {}
-
-    def run(workload, hz):
-        print(f"{name}: {workload} at {hz} Hz", file=sys.stderr)
-        settings = {"profiler": name, "workload": workload, "hz": hz, "probe": probe}
-        is_quick = name in profilers.OUTSIDE and workload != "accuracy"  # far above the noise
-        settings |= {"seconds": 3 if is_quick else arguments.seconds, "interval": arguments.seconds}
-        result = python and trial.run(python, **settings)
-        samples = name not in (CONTROL, "empty handler")
-        return result if result and bool(result["stacks"]) == samples else None
-
-    for workload in arguments.workloads:
-        for hz in RATES[:1] if name == CONTROL else RATES:
-            if result := run(workload, hz):
-                found[f"{workload} {hz}"] = [result[it] for it in ("interrupted", "beside")]
-                if (workload, hz) == ("django", 100):
-                    found["memory"] = result["memory_mb"]
-    if name not in (CONTROL, "empty handler") and (result := run("accuracy", 1000)):
-        found["bursts"], found["impossible"] = judge(result)
-    return found
+    seconds, interval = durations(name, workload, hz)
+    settings = {"profiler": name, "workload": workload, "hz": hz, "probe": arguments.probe}
+    result = python and trial.run(python, **settings, seconds=seconds, interval=interval)
+    return result if result and bool(result["stacks"]) == (name not in FLOORS) else None
 
 
-def cost(results, name, workload, hz):
-    """In percent of a core."""
-    both = results[name].get(f"{workload} {hz}")
-    return both and sum(both) * 100
+def trials(arguments):
+    """What is far above the noise, or has little of it, is measured in the first round only."""
+    for number, workload, hz in product(range(arguments.rounds), arguments.workloads, RATES):
+        for name in arguments.profilers:
+            if (hz == 100 or name in AT_1000_HZ) and not (number and name in profilers.OUTSIDE):
+                yield name, workload, hz
+    yield from ((name, "accuracy", 1000) for name in arguments.profilers if name not in FLOORS)
 
 
-def cell(value):
-    return "none" if value is None else f"{value:.{1 if value < 20 else 0}f}"
+def costs(results, name, workload, hz):
+    """In percent of a core, for each round that gave a profile."""
+    rounds = results.get(name, {}).get(f"{workload} {hz}", ())
+    return [sum(it[part] for part in PARTS) * 100 for it in rounds]
+
+
+def number(value):
+    return f"{value:.{2 if value < 2 else 1 if value < 20 else 0}f}"
+
+
+def cell(values):
+    if len(values) < 2:
+        return number(values[0]) if values else "none"
+    return f"{number(median(values))} ({number(min(values))} to {number(max(values))})"
+
+
+def print_table(heads, rows):
+    for row in heads, ["---"] * len(heads), *rows:
+        print(f"| {' | '.join(row)} |")
+    print()
 
 
 def print_tables(results, workloads):
-    names = list(results)
-    heads = [WORKLOADS[it] for it in workloads]
-    rows = [["% of a core, 100 Hz / 1000 Hz", *heads], ["---"] * (1 + len(heads))]
-    for name in names:
-        rates = RATES[:1] if name == CONTROL else RATES
-        costs = [" / ".join(cell(cost(results, name, it, hz)) for hz in rates) for it in workloads]
-        rows.append([name, *costs])
-    rows += [[], ["", "error on bursts, points", "impossible stacks, %", "MB on Django"]]
-    rows.append(["---"] * 4)
-    for name in names:
-        if "bursts" in (found := results[name]):
-            rows.append([name, *(cell(found.get(it)) for it in ("bursts", "impossible", "memory"))])
-    for row in rows:
-        print(f"| {' | '.join(row)} |" if row else "")
+    for hz in RATES:
+        rows = [
+            [name, *(cell(costs(results, name, it, hz)) for it in workloads)]
+            for name in results
+            if hz == 100 or name in AT_1000_HZ
+        ]
+        print_table([f"% of a core at {hz} Hz", *map(WORKLOADS.get, workloads)], rows)
+    parts, qualities = [], []
+    for name, found in results.items():
+        served = found.get("django 100", [])
+        parts.append([name, *(cell([it[part] * 100 for it in served]) for part in PARTS)])
+        memory = cell([median(it["memory_mb"] for it in served)] if served else [])
+        for accuracy in found.get("accuracy 1000", ())[:1]:
+            qualities.append([name, *map(number, accuracy["errors"]), memory])
+    print_table(["% of a core, Django at 100 Hz", *PARTS], parts)
+    print_table(["", "error on bursts, points", "impossible stacks, %", "MB on Django"], qualities)
 
 
 def plot(results, workloads, path):
     from matplotlib.figure import Figure
 
     names = [it for it in results if it != CONTROL][::-1]
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    for axes, hz in zip(figure.subplots(1, 2, sharey=True, sharex=True), RATES, strict=True):
-        for workload, marker in zip(workloads, "osD^", strict=False):
-            costs = [cost(results, name, workload, hz) for name in names]
-            costs = [float("nan") if it is None else max(it, 0.1) for it in costs]
-            axes.plot(costs, names, marker, label=WORKLOADS[workload], alpha=0.8, markersize=5)
-        axes.axhspan(names.index("selfprof") - 0.5, names.index("selfprof") + 0.5, color="0.92")
-        axes.set(title=f"{hz} Hz", xscale="log", xlabel="cost, % of a core")
-        axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
-        axes.grid(color="0.85")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for workload, marker in zip(workloads, "osD^", strict=False):
+        found = [costs(results, name, workload, 100) for name in names]
+        medians = [max(median(it), 0.01) if it else float("nan") for it in found]
+        axes.plot(medians, names, marker, label=WORKLOADS[workload], alpha=0.8, markersize=5)
+    axes.axhspan(names.index("selfprof") - 0.5, names.index("selfprof") + 0.5, color="0.92")
+    axes.set(xscale="log", xlabel="cost at 100 Hz, % of a core")
+    axes.xaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    axes.grid(color="0.85")
+    figure.legend(loc="outside right upper", frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -117,20 +143,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=profilers.ALL, default=profilers.ALL)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--seconds", type=int, default=10, help="of a measurement, and an export")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--python315", help="with Django, gunicorn and numpy: profiling.sampling")
-    parser.add_argument("--results", type=Path, help="JSON to update with the profilers that ran")
+    parser.add_argument("--results", type=Path, help="JSON to which the rounds are added")
     parser.add_argument("--plot", help="an image to write")
     arguments = parser.parse_args()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # or children could ignore it
     isolate()
     kept = arguments.results
     results = json.loads(kept.read_text()) if kept and kept.exists() else {}
-    with tempfile.NamedTemporaryFile(suffix=".so") as probe:
-        source = Path(__file__).with_name("probe.c")
-        subprocess.check_call(["cc", "-O2", "-shared", "-fPIC", source, "-o", probe.name])
-        for name in dict.fromkeys([CONTROL, *arguments.profilers]):
-            results.setdefault(name, {}).update(measure(name, arguments, probe.name))
+    with trial.built_probe() as probe:
+        arguments.probe = probe.name
+        for name, workload, hz in trials(arguments):
+            rounds = results.setdefault(name, {}).setdefault(f"{workload} {hz}", [])
+            if result := run(name, workload, hz, arguments):
+                errors = judge(result) if workload == "accuracy" else None
+                rounds.append({**result, "stacks": None, "errors": errors})
             if kept:
                 kept.write_text(json.dumps(results))
     print_tables(results, arguments.workloads)

@@ -1,5 +1,7 @@
 """A Django application with sessions, an ORM, forms and templates: nearly every stack is new."""
 
+from wsgiref.util import setup_testing_defaults
+
 import django
 from django import forms, template
 from django.conf import settings
@@ -7,6 +9,7 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connection, models
 from django.http import HttpResponse, JsonResponse
 from django.urls import path
+from trial import PATHS
 
 settings.configure(
     SECRET_KEY="benchmark",
@@ -87,3 +90,12 @@ Product.objects.bulk_create(
     Product(name=f"product {it}", price=it / 2, maker=_makers[it % 4]) for it in range(200)
 )
 application = get_wsgi_application()
+
+
+def serve_each_page():
+    """Without a server."""
+    for address in PATHS:
+        page, _, query = address.partition("?")
+        environ = {"PATH_INFO": page, "QUERY_STRING": query}
+        setup_testing_defaults(environ)
+        application(environ, lambda *_: None).close()

@@ -65,6 +65,7 @@ class Meter:
         stop = profilers.ALL[settings["profiler"]](settings["hz"], settings)
         for tid in self._own:
             os.sched_setaffinity(tid, self._cores[-1:])
+        started = time.monotonic()
         truth = dict(workloads.cpu_seconds)
         yield WARM_UP_SECONDS
         shares, takes_turns = [], ctypes.c_bool.in_dll(self._library, "takes_turns")
@@ -76,17 +77,20 @@ class Meter:
             own, twins = (missing / max(probed, 1) for probed, missing in self._tallies)
             shares.append(own - twins)
         takes_turns.value = False
-        yield 0.5
+        yield 0.2
         began, beside = time.monotonic(), self._seconds_beside()
         # This takes in the second export. The first also loads code and symbols.
-        yield settings["interval"] if settings["profiler"] in profilers.EXPORTING else 2
+        yield settings["interval"] or 1
         result = {
             "interrupted": middle_mean(shares),
             "beside": (self._seconds_beside() - beside) / (time.monotonic() - began),
             "memory_mb": sum(map(resident_mb, ["self", *profilers.outsiders])) - memory,
             "truth": {name: workloads.cpu_seconds[name] - it for name, it in truth.items()},
-            "stacks": stop(),
         }
+        began, elapsed = time.process_time(), time.monotonic() - started
+        result["stacks"] = stop()
+        is_deferred = settings["profiler"] == "vmprof"  # it reads and names all its samples now
+        result["deferred"] = is_deferred * (time.process_time() - began) / elapsed
         with open("result.json", "w") as file:
             json.dump(result, file)
         os._exit(0)

@@ -18,6 +18,13 @@ HERE = Path(__file__).parent
 PATHS = ["/products/1", "/products/2", "/search?name=product+1&most=40", "/order"]
 
 
+@contextlib.contextmanager
+def built_probe():
+    with tempfile.NamedTemporaryFile(suffix=".so") as probe:
+        subprocess.check_call(["cc", "-O2", "-shared", "-fPIC", HERE / "probe.c", "-o", probe.name])
+        yield probe
+
+
 def _field(message, number):
     """The first field with this number, in a protobuf message of length-delimited fields."""
     while True:

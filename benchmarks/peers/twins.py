@@ -1,0 +1,72 @@
+"""What sampling does to the program's own speed, with its effects on the processor's caches.
+
+Two twins share one core and serve the same Django requests, and one of them is profiled. The result
+is how much more CPU time its working thread needs for a request.
+"""
+
+import argparse
+import mmap
+import os
+import signal
+import statistics
+import tempfile
+import time
+
+import profilers
+import shop
+import trial
+
+CASES = [("no profiler", 100)]
+CASES += [(name, hz) for hz in (100, 1000) for name in ("empty handler", "selfprof")]
+WARM_UP_SECONDS = 1.5
+
+
+def work(name, hz, probe, progress):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[:1])  # where the profiler's threads stay
+    profilers.ALL[name](hz, {"probe": probe, "interval": 60})
+    os.sched_setaffinity(0, cores[-1:])
+    while True:
+        shop.serve_each_page()
+        progress[0], progress[1] = progress[0] + 1, time.thread_time()
+
+
+def slowdown(name, hz, probe, seconds, is_elder):
+    """In percent. Each call has new twins, since each process has a speed of its own."""
+    both = [memoryview(mmap.mmap(-1, 16)).cast("d") for _ in range(2)]
+    twins = [(name, both[0]), ("no profiler", both[1])]
+    pids = []
+    for its_name, progress in twins if is_elder else reversed(twins):
+        pids.append(os.fork() or work(its_name, hz, probe, progress))
+    time.sleep(WARM_UP_SECONDS)
+    before = [it.tolist() for it in both]
+    time.sleep(seconds)
+    profiled, plain = (
+        (now[1] - then[1]) / (now[0] - then[0]) for now, then in zip(both, before, strict=True)
+    )
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    return (profiled / plain - 1) * 100
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=3)
+    arguments = parser.parse_args()
+    for _ in range(100):
+        shop.serve_each_page()
+    found = {case: [] for case in CASES}
+    with trial.built_probe() as probe, tempfile.TemporaryDirectory() as directory:
+        os.chdir(directory)
+        for number in range(arguments.rounds):
+            for case in CASES:
+                found[case].append(slowdown(*case, probe.name, arguments.seconds, number % 2))
+    for (name, hz), rounds in found.items():
+        error = statistics.stdev(rounds) / len(rounds) ** 0.5
+        print(f"{name} at {hz} Hz: {statistics.mean(rounds):+.2f}% ± {error:.2f} (standard error)")
+
+
+if __name__ == "__main__":
+    main()
