@@ -18,7 +18,7 @@ import trial
 
 CASES = [("no profiler", 100)]
 CASES += [(name, hz) for hz in (100, 1000) for name in ("empty handler", "selfprof")]
-WARM_UP_SECONDS = 1.5
+WARM_UP_STEPS = 30
 
 
 def work(name, hz, probe, progress):
@@ -38,7 +38,9 @@ def slowdown(name, hz, probe, seconds, is_elder):
     pids = []
     for its_name, progress in twins if is_elder else reversed(twins):
         pids.append(os.fork() or work(its_name, hz, probe, progress))
-    time.sleep(WARM_UP_SECONDS)
+    while min(it[0] for it in both) < WARM_UP_STEPS:
+        assert os.waitpid(-1, os.WNOHANG) == (0, 0), "a twin has failed"
+        time.sleep(0.1)
     before = [it.tolist() for it in both]
     time.sleep(seconds)
     profiled, plain = (
