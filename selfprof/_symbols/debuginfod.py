@@ -3,18 +3,36 @@
 import os
 import re
 import time
+from base64 import b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
-from urllib.error import HTTPError
-from urllib.request import urlopen
+from typing import NamedTuple
+from urllib.error import HTTPError, URLError
+from urllib.parse import unquote_to_bytes
+from urllib.request import Request, urlopen
 
 from selfprof._symbols.elf import ElfFile
 
 MAX_CACHE_BYTES = 4 << 30
 _ASK_AGAIN_SECONDS = 600  # after every server said that it has no such file
 _MAX_CACHE_FILES = 4096
+_HTTP_URL = re.compile(r"(https?://)(?:([^/]*)@)?([^/@]+)([^@]*)")
+
+
+class _Server(NamedTuple):
+    url: str  # without credentials, so that no library's error can quote them
+    name: str
+    credentials: str = ""
+
+    def request(self, build_id: str) -> Request:
+        request = Request(f"{self.url.rstrip('/')}/buildid/{build_id}/debuginfo")
+        if self.credentials:
+            user, _, password = self.credentials.partition(":")
+            pair = b64encode(unquote_to_bytes(os.fsencode(f"{user}:{password}")))
+            request.add_unredirected_header("Authorization", f"Basic {pair.decode()}")
+        return request
 
 
 def _setting(name: str, default: int) -> int:
@@ -46,10 +64,21 @@ class Debuginfod:
     """A server that cannot be reached is not asked again. `problems` says what went wrong."""
 
     def __init__(self, urls: str, progress: Callable[[str], None]) -> None:
-        self._servers = [it for it in urls.split() if it.startswith(("http://", "https://"))]
+        self._servers: list[_Server] = []
         self._progress = progress
         self._directory = _cache_directory()
         self.problems: dict[str, str] = {}  # the latest of each server
+        for number, url in enumerate(urls.split(), 1):
+            if url.startswith("file://"):
+                self._servers.append(_Server(url, url))
+            elif found := _HTTP_URL.fullmatch(url):
+                scheme, credentials, host, path = found.groups("")
+                self._servers.append(_Server(scheme + host + path, host, credentials))
+            elif "://" in url:  # other words, such as ima:enforcing, are settings of elfutils
+                self.problems[str(number)] = (
+                    f"entry {number} of DEBUGINFOD_URLS is not an http, https or file URL; "
+                    "in a password, write / as %2F"
+                )
 
     def fetch(self, build_id: str, library: str) -> str | None:
         """The path of the debug file with this build id, if it can be had."""
@@ -76,10 +105,9 @@ class Debuginfod:
     def _ask_servers(self, build_id: str, library: str, path: Path) -> str | None:
         misses = 0
         for server in list(self._servers):
-            host = server.split("/")[2].rpartition("@")[2]  # never a password
-            self._progress(f"Asking {host} for the debug file of {library}")
+            self._progress(f"Asking {server.name} for the debug file of {library}")
             try:
-                _download(f"{server.rstrip('/')}/buildid/{build_id}/debuginfo", build_id, path)
+                _download(server.request(build_id), build_id, path)
                 return str(path)
             except HTTPError as error:
                 error.close()
@@ -90,18 +118,21 @@ class Debuginfod:
             except ValueError as error:
                 problem = str(error)
             except (OSError, HTTPException) as error:
+                if isinstance(error, URLError) and isinstance(error.reason, FileNotFoundError):
+                    continue  # a directory costs nothing to ask again
                 problem = str(error) if isinstance(error, OSError) else type(error).__name__
                 self._servers = [it for it in self._servers if it != server]
-            self.problems[server] = f"debuginfod at {host} failed for {library} ({problem})"
+            failure = f"debuginfod at {server.name} failed for {library} ({problem})"
+            self.problems[server.url] = failure
         if misses and not self.problems:
             path.touch()
         return None
 
 
-def _download(url: str, build_id: str, path: Path) -> None:
+def _download(request: Request, build_id: str, path: Path) -> None:
     partial = path.with_suffix(f".{os.urandom(4).hex()}.partial")
     try:
-        _save(url, partial)
+        _save(request, partial)
         try:
             with ElfFile(str(partial)) as elf:
                 found = elf.build_id()
@@ -114,15 +145,20 @@ def _download(url: str, build_id: str, path: Path) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _save(url: str, path: Path) -> None:
+def _save(request: Request, path: Path) -> None:
     max_bytes = _setting("MAXSIZE", 2 << 30)
     deadline = time.monotonic() + _setting("MAXTIME", 300)
-    with path.open("xb") as file, urlopen(url, timeout=_setting("TIMEOUT", 30)) as response:
+    with path.open("xb") as file, urlopen(request, timeout=_setting("TIMEOUT", 30)) as response:
         while chunk := response.read1(1 << 16):
             file.write(chunk)
-            if file.tell() + (response.length or 0) > max_bytes:
+            if file.tell() + _still_to_come(response) > max_bytes:
                 raise ValueError("the file is larger than DEBUGINFOD_MAXSIZE")
             if time.monotonic() > deadline:
                 raise TimeoutError("it took longer than DEBUGINFOD_MAXTIME")
-        if response.length:
+        if _still_to_come(response):
             raise ValueError("the file was cut short")
+
+
+def _still_to_come(response: object) -> int:
+    """The bytes that an HTTP server has promised. A file:// URL promises none."""
+    return getattr(response, "length", None) or 0

@@ -127,19 +127,23 @@ def test_a_real_debuginfod_is_asked_offline_only_and_only_once(work, tmp_path, m
 @pytest.fixture
 def server(monkeypatch):
     """A debuginfod that answers as the test says."""
-    state = SimpleNamespace(status=200, body=b"", missing_bytes=0, requests=0)
+    state = SimpleNamespace(status=200, body=b"", missing_bytes=0, requests=0, moved=False)
+    state.passwords = []
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             state.requests += 1
-            self.send_response(state.status)
+            state.passwords.append(self.headers["Authorization"])
+            self.send_response(302 if state.moved and self.path != "/moved" else state.status)
+            self.send_header("Location", "/moved")
             self.send_header("Content-Length", len(state.body) + state.missing_bytes)
             self.end_headers()
             self.wfile.write(state.body)
 
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
-        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://127.0.0.1:{httpd.server_port}")
+        state.host = f"127.0.0.1:{httpd.server_port}"
+        monkeypatch.setenv("DEBUGINFOD_URLS", f"http://{state.host}")
         yield state
         httpd.shutdown()
 
@@ -165,6 +169,40 @@ def test_a_bad_answer_is_neither_used_nor_kept(
     assert work.lookup() == NOT_FOUND
     assert fault in work.notices[0]
     assert cached(tmp_path) == []
+
+
+def test_a_password_is_sent_but_follows_no_redirect(work, server, monkeypatch):
+    monkeypatch.setenv("DEBUGINFOD_URLS", f"ima:ignore http://u:p%2F@x@{server.host}/prefix/")
+    server.body, server.moved = work.debug.read_bytes(), True
+    assert (work.lookup(), work.notices) == (FOUND, ())
+    assert server.passwords == ["Basic dTpwL0B4", None]
+
+
+@pytest.mark.parametrize(
+    ("url", "words"),
+    [
+        ("http://u:PRIVATE@{}", "status 401"),
+        ("http://u:PRIVATE#?@{}", "status 401"),
+        ("http://u:PRIVATE@{}x", "InvalidURL"),
+        ("http://u:PRIVATE/PRIVATE@{}", "entry 1 of DEBUGINFOD_URLS"),
+        ("ftp://u:PRIVATE@{}", "entry 1 of DEBUGINFOD_URLS"),
+    ],
+)
+def test_no_message_shows_a_password(work, server, url, words):
+    server.status, steps = 401, []
+    servers = debuginfod.Debuginfod(url.format(server.host), steps.append)
+    assert servers.fetch(work.id, "libwork.so") is None
+    said = " ".join([*steps, *servers.problems.values()])
+    assert words in said and "PRIVATE" not in said
+
+
+def test_a_directory_serves_as_a_server(work, tmp_path, monkeypatch):
+    folder = tmp_path / "my files" / "buildid" / work.id
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("DEBUGINFOD_URLS", (tmp_path / "my files").as_uri())
+    assert (work.lookup(), work.notices) == (NOT_FOUND, ())
+    shutil.copy(work.debug, folder / "debuginfo")
+    assert (work.lookup(), work.notices) == (FOUND, ())
 
 
 def test_a_silent_server_is_given_up(work, monkeypatch):
