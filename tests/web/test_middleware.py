@@ -171,6 +171,59 @@ def test_starlette_and_fastapi_endpoints_are_templates(tmp_path):
     assert found == expected
 
 
+def test_whatever_fastapi_includes_has_the_prefixes_of_its_routers(tmp_path):
+    expected = {
+        "/v1/PRIVATE/in/plain/1": "GET /v1/{user}/in/plain/{id}",
+        "/v1/PRIVATE/in/m/PRIVATE/items/1": "GET /v1/{user}/in/m/{key}/items/{id}",
+        "/v1/PRIVATE/in/m/PRIVATE/deep/plain/1": "GET /v1/{user}/in/m/{key}/deep/plain/{id}",
+        "/v1/PRIVATE/in/m/PRIVATE/ui/PRIVATE": "GET /v1/{user}/in/m/{key}/ui/{path}",
+        "/v1/PRIVATE/in/m/PRIVATE/PRIVATE": "[unmatched]",
+        "/v1/PRIVATE/in/static/PRIVATE": "GET /v1/{user}/in/static/{path}",
+        "/shop/ui/PRIVATE": "GET /shop/ui/{path}",
+        "/apiary/1": "GET /apiary/{id}",
+        "/PRIVATE": "GET /{path}",
+    }
+    (tmp_path / "index.html").touch()
+    found = program(
+        tmp_path,
+        f"""
+        from fastapi import APIRouter, FastAPI, Response
+
+        def make(**options):
+            app, sub = FastAPI(**options), FastAPI()
+            outer, inner, deep, shop = (APIRouter() for _ in range(4))
+            for it in inner, deep:
+                it.add_route("/plain/{{id}}", lambda request: Response())
+            app.add_route("/apiary/{{id}}", lambda request: Response())
+            sub.get("/items/{{id}}")(lambda: None)
+            sub.include_router(deep, prefix="/deep")
+            for it, path in (app, "/"), (sub, "/ui"), (shop, "/ui"):
+                it.frontend(path, directory=".", fallback="index.html")
+            inner.mount("/m/{{key}}", sub)
+            inner.mount("/static", Response())
+            outer.include_router(inner, prefix="/in")
+            app.include_router(outer, prefix="/v1/{{user}}")
+            app.include_router(shop, prefix="/shop")
+            return app
+
+        plain, rooted, added = make(), make(root_path="/api"), make(root_path="/api")
+        added.add_middleware(asgi.ProfilerMiddleware)
+        plain, rooted = map(asgi.ProfilerMiddleware, (plain, rooted))
+        found = {{}}
+        for path in {list(expected)}:
+            calls = [(plain, path), (plain, path, "GET", "/PRIVATE")]
+            calls += [(rooted, "/api" + path), (added, "/api" + path)]
+            if "/m/" not in path:  # FastAPI itself cannot route into a mount without the root
+                calls.append((rooted, path))
+            for arguments in calls:
+                asyncio.run(call_async(*arguments))
+                assert found.setdefault(path, last_endpoint()) == last_endpoint(), arguments
+        print(json.dumps(found))
+        """,
+    )
+    assert found == expected
+
+
 def test_a_wsgi_body_is_passed_on_as_the_server_needs_it(tmp_path):
     assert program(
         tmp_path,
