@@ -27,9 +27,9 @@ def choose_output(options: Options, *, is_child: bool) -> Callable[[], Output]:
     if output is None:
         return Output
     if is_url(output):
-        from selfprof._outputs.pyroscope import Pyroscope
+        from selfprof._outputs.pyroscope import LONGEST_INTERVAL, Pyroscope
 
-        return lambda: PeriodicOutput(Pyroscope(options), options.interval)
+        return lambda: PeriodicOutput(Pyroscope(options), min(options.interval, LONGEST_INTERVAL))
     if is_directory(output):
         from selfprof._outputs.directory import Directory
 

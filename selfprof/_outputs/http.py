@@ -10,9 +10,10 @@ import _ssl
 import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from selfprof._native._core import lib
+from selfprof._outputs.addresses import Address, basic
 from selfprof._record import guest
 from selfprof._support.system import os, time
 
@@ -29,12 +30,10 @@ _Result = TypeVar("_Result")
 class Server:
     """Redirects are not followed, since they would take the credentials elsewhere."""
 
-    def __init__(self, host: str, port: int, *, tls: bool) -> None:
-        self._host, self._port, self._tls = host, port, tls
+    def __init__(self, address: Address, proxy: Address | None = None) -> None:
+        self._address, self._proxy = address, proxy
         self._context: Any = None
-        self._addresses: list[Any] = []
-        name = f"[{host}]" if ":" in host else host
-        self._authority = name if port == (443 if tls else 80) else f"{name}:{port}"
+        self._addresses: list[Any] = []  # of the proxy, if there is one
 
     def post(
         self, target: str, headers: Mapping[str, str], body: bytes, deadline: float, *, lookup: bool
@@ -44,23 +43,26 @@ class Server:
         No deadline can end a name lookup. Without `lookup`, the last one's result is used again.
         """
         if lookup or not self._addresses:  # text as the host would import a codec
-            host = self._host.encode()
-            self._addresses = _socket.getaddrinfo(host, self._port, 0, _socket.SOCK_STREAM)
-        fields = {"Host": self._authority, "Content-Length": len(body), "Connection": "close"}
-        lines = [f"{name}: {value}\r\n" for name, value in {**fields, **headers}.items()]
+            host, port, *_ = self._proxy or self._address
+            self._addresses = _socket.getaddrinfo(host.encode(), port, 0, _socket.SOCK_STREAM)
+        own = {"Host": self._address.authority, "Content-Length": len(body), "Connection": "close"}
         with closing(self._connect(deadline)) as connected:
-            stream = _Stream(connected, deadline)
-            if self._tls:
-                stream = _TlsStream(connected, deadline, self._tls_context(), self._host)
-            stream.send(f"POST {target} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body)
+            stream: _Stream = _PlainStream(connected, deadline)
+            if self._proxy:
+                stream = self._secured(stream, self._proxy)
+                _open_tunnel(stream, self._proxy, self._address)
+            stream = self._secured(stream, self._address)
+            stream.send(_head("POST", target, {**own, **headers}) + body)
             return _read_answer(stream)
 
-    def _tls_context(self) -> Any:
+    def _secured(self, stream: "_Stream", peer: Address) -> "_Stream":
+        if not peer.tls:
+            return stream
         if self._context is None:  # this protocol checks the certificate and the host's name
             context: Any = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
             context.set_default_verify_paths()
             self._context = context
-        return self._context
+        return _TlsStream(stream, self._context, peer.host)
 
     def _connect(self, deadline: float) -> _socket.socket:
         failure = OSError("the name has no address")
@@ -83,7 +85,23 @@ class Server:
         raise failure
 
 
-def _read_answer(stream: "_Stream") -> tuple[int, str]:
+def _head(method: str, target: str, fields: Mapping[str, object]) -> bytes:
+    lines = [f"{name}: {value}\r\n" for name, value in fields.items()]
+    return f"{method} {target} HTTP/1.1\r\n{''.join(lines)}\r\n".encode()
+
+
+def _open_tunnel(stream: "_Stream", proxy: Address, server: Address) -> None:
+    fields = {"Host": server.host_and_port}
+    if proxy.credentials:
+        fields["Proxy-Authorization"] = basic(proxy.credentials)
+    stream.send(_head("CONNECT", server.host_and_port, fields))
+    status, _, _ = _read_head(stream)
+    if status >= 300:
+        raise OSError(f"the proxy answered with status {status}")
+
+
+def _read_head(stream: "_Stream") -> tuple[int, bytes, bytes]:
+    """The status, the head, and as much of the body as came with it."""
     status, rest = 100, b""
     while status < 200:
         while (
@@ -94,6 +112,11 @@ def _read_answer(stream: "_Stream") -> tuple[int, str]:
         if not separator or not (found := _STATUS.match(head)):
             raise OSError("the answer is not HTTP")
         status = int(found[1])
+    return status, head, rest
+
+
+def _read_answer(stream: "_Stream") -> tuple[int, str]:
+    status, head, rest = _read_head(stream)
     length = _LENGTH.search(head)
     wanted = min(int(length[1]) if length else _MAX_ANSWER_BYTES, _MAX_ANSWER_BYTES)
     while status >= 300 and len(rest) < wanted and (more := stream.receive()):
@@ -101,6 +124,11 @@ def _read_answer(stream: "_Stream") -> tuple[int, str]:
     if _CHUNKED.search(head):
         rest = rest.partition(b"\r\n")[2].partition(b"\r\n")[0]
     return status, rest[:wanted].decode(errors="replace").strip()
+
+
+def pause(seconds: float) -> None:
+    """As a guest sleeps: poll ignores a negative descriptor."""
+    guest.wait(lib.sp_poll, (-1, False, int(seconds * 1e3)))
 
 
 def _left(deadline: float) -> float:
@@ -117,7 +145,13 @@ def _wait_for(connection: _socket.socket, deadline: float, *, writing: bool) -> 
         pass
 
 
-class _Stream:
+class _Stream(Protocol):
+    def send(self, content: bytes) -> None: ...
+
+    def receive(self) -> bytes: ...
+
+
+class _PlainStream:
     def __init__(self, connected: _socket.socket, deadline: float) -> None:
         self._socket, self._deadline = connected, deadline
 
@@ -135,9 +169,9 @@ class _Stream:
                 return self._socket.recv(_CHUNK_BYTES)
 
 
-class _TlsStream(_Stream):
-    def __init__(self, connected: _socket.socket, deadline: float, context: Any, host: str) -> None:
-        super().__init__(connected, deadline)
+class _TlsStream:
+    def __init__(self, below: _Stream, context: Any, host: str) -> None:
+        self._below = below
         self._incoming, self._outgoing = _ssl.MemoryBIO(), _ssl.MemoryBIO()
         self._tls = context._wrap_bio(self._incoming, self._outgoing, False, host)
         self._drive(self._tls.do_handshake)
@@ -157,7 +191,7 @@ class _TlsStream(_Stream):
                 result = step(*arguments)
             except _ssl.SSLWantReadError:
                 self._send_pending()
-                if received := super().receive():
+                if received := self._below.receive():
                     self._incoming.write(received)
                 else:
                     self._incoming.write_eof()
@@ -167,4 +201,4 @@ class _TlsStream(_Stream):
 
     def _send_pending(self) -> None:
         if self._outgoing.pending:
-            super().send(self._outgoing.read())
+            self._below.send(self._outgoing.read())
