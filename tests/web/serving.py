@@ -38,6 +38,14 @@ def uvicorn(*words):
     ]
 
 
+def hypercorn(*words):
+    return [tool("hypercorn"), "--bind=fd://{fd}", "--workers=2", *words]
+
+
+def granian(interface, *words):
+    return [tool("granian"), "--port={port}", "--workers=2", f"--interface={interface}", *words]
+
+
 def uwsgi(*words):
     common = ["--master", "--die-on-term", "--need-app", "--disable-logging"]
     return [tool("uwsgi"), "--http-socket=fd://{fd}", f"--home={sys.prefix}", *common, *words]
@@ -49,6 +57,11 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return found
+
+
+def _listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def fetch(port, path, headers=None, method="GET"):
@@ -79,8 +92,8 @@ class Server:
             lambda: pids.update(it[0] for it in self.visit(["/ping"] * 8)) or len(pids) >= count
         )
 
-    def profile(self, seconds=300):
-        response = self.get(f"{ROUTE}?seconds={seconds}", BEARER)
+    def profile(self, seconds=300, agent="test"):
+        response = self.get(f"{ROUTE}?seconds={seconds}", {**BEARER, "User-Agent": agent})
         assert response.status == 200, response.body
         (self.directory / "fetched.pb.gz").write_bytes(response.body)
         return selfprof.load(self.directory / "fetched.pb.gz")
@@ -109,25 +122,36 @@ class Server:
 
 @contextmanager
 def running(directory, command, **options):
-    """`options` go in the environment. Without {fd}, the command must print its port."""
+    """`options` go in the environment. Without {fd} or {port}, the command must print its port."""
     (directory / "tmp").mkdir(exist_ok=True)
     env = {key: value for key, value in os.environ.items() if not key.startswith("SELFPROF_")}
     env |= {f"SELFPROF_{key.upper()}": str(value) for key, value in options.items()}
     env |= {"PYTHONPATH": str(APPS), "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
     env |= dict.fromkeys(["TMPDIR", "HOME", "XDG_RUNTIME_DIR"], str(directory / "tmp"))
-    with socket.create_server(("127.0.0.1", 0)) as listener, open(directory / "log", "w") as log:
+    # A server that cannot take a socket binds the same port, which ours keeps from others.
+    binds_itself, listener = "--port={port}" in command, socket.socket()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, binds_itself)
+    listener.bind(("127.0.0.1", 0))
+    if not binds_itself:
+        listener.listen()
+    port = listener.getsockname()[1]
+    words = [str(it).replace("{fd}", str(listener.fileno())) for it in command]
+    with open(directory / "log", "w") as log:
         process = subprocess.Popen(
-            [str(word).replace("{fd}", str(listener.fileno())) for word in command],
+            [it.replace("{port}", str(port)) for it in words],
             cwd=directory,
             env=env,
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            pass_fds=[listener.fileno()],
+            pass_fds=[] if binds_itself else [listener.fileno()],
             start_new_session=True,
         )
-        server = Server(directory, process, listener.getsockname()[1])
+    server = Server(directory, process, port)
     try:
+        with listener:
+            if binds_itself:  # Granian's master listens for a moment, before its workers do
+                wait_until(lambda: "Spawning worker" in server.log() and _listens(port))
         if any(str(word).endswith("127.0.0.1:0") for word in command):
             found = wait_until(lambda: re.search(r"127\.0\.0\.1:([1-9]\d*)\D", server.log()))
             server.port = int(found[1])

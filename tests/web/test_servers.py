@@ -15,7 +15,9 @@ from web.serving import (
     APPS,
     ROUTE,
     TOKEN,
+    granian,
     gunicorn,
+    hypercorn,
     running,
     seconds_by,
     uvicorn,
@@ -34,6 +36,9 @@ SERVERS = {
     "uwsgi-threads-flask": lambda: uwsgi("--processes=2", "--threads=2", "--module=flask_app:app"),
     "uvicorn-fastapi": lambda: uvicorn("--workers=2", "fastapi_app:app"),
     "uvicorn-django": lambda: uvicorn("--workers=2", "django_app:asgi"),
+    "granian-wsgi-flask": lambda: granian("wsgi", "--blocking-threads=3", "flask_app:app"),
+    "granian-asgi-fastapi": lambda: granian("asgi", "fastapi_app:app"),
+    "hypercorn-fastapi": lambda: hypercorn("hypercorn_app:app"),
     "runserver": lambda: [sys.executable, APPS / "django_app.py", "runserver", "127.0.0.1:0"],
 }
 
@@ -55,11 +60,13 @@ def test_one_profile_has_the_cpu_of_each_endpoint_in_all_workers(tmp_path, name)
             url,
             env={"PPROF_TMPDIR": str(tmp_path / "tmp")},
         )
+        scraped = server.profile(agent="Alloy/v1.12.0 (linux; binary)")
         if name == "runserver":  # on Ctrl-C, the reloader gives its child only 0.25 s
             os.kill(receipts[0][0], signal.SIGINT)
             server.process.wait(60)
         server.stop()
         assert server.history() == []
+        assert server.process.returncode == 0 or name.startswith(("runserver", "uvicorn"))
         assert "selfprof:" not in server.log() and "Traceback" not in server.log()
 
     template = "GET /heavy/{id}" if "fastapi" in name else "GET /heavy/<id>"
@@ -77,6 +84,9 @@ def test_one_profile_has_the_cpu_of_each_endpoint_in_all_workers(tmp_path, name)
         assert seen.total() == pytest.approx(truth.total(), rel=0.1)
         for endpoint, seconds in truth.items():
             assert seen[endpoint] / seen.total() == pytest.approx(seconds / truth.total(), abs=0.03)
+    assert set(seconds_by(scraped, "endpoint")) == set(truth)
+    assert set(seconds_by(scraped, "pid")) == {None}
+    assert not any(map(str.isdigit, "".join(seconds_by(scraped, "thread"))))
     if "django" in name:
         assert set(seconds_by(written, "from")) == {"settings"}
 
