@@ -378,13 +378,20 @@ def test_pushes_under_gevent_use_tls_and_leave_no_thread_or_descriptor(tmp_path,
     def start():
         selfprof.start(sys.argv[1], interval=0.1)
     def held():
-        counts = []
-        for _ in range(20):  # a push may be under way
-            burn(0.01), time.sleep(0.03)
-            counts.append(len(os.listdir("/proc/self/fd") + os.listdir("/proc/self/task")))
-        return min(counts)
+        return len(os.listdir("/proc/self/fd") + os.listdir("/proc/self/task"))
     {order}
-    print(held() - held())
+    from selfprof._outputs import http, pyroscope
+    posts, post = [], http.Server.post
+    http.Server.post = lambda *it, **more: posts.append(1) or post(*it, **more)
+    time.sleep(0.01)  # gevent makes this thread's event loop
+    before, posts[:] = held(), []  # a push may be under way, but a leak in each would outgrow that
+    while len(posts) < 8:
+        burn(0.01), time.sleep(0.03)
+    pyroscope.Pyroscope.deliver = lambda *_: None
+    deadline = time.monotonic() + 60
+    while (more := held() - before) > 0 and time.monotonic() < deadline:
+        time.sleep(0.02)
+    print(max(more, 0))
     """
     context, certificate = self_signed(tmp_path)
     with recording(context=context) as server:
