@@ -18,6 +18,7 @@ _SHOWN_OF_HEAP = {"/debug/pprof/heap": INUSE_SPACE, "/debug/pprof/allocs": ALLOC
 PATHS = frozenset([PATH, *_SHOWN_OF_HEAP])
 _DEFAULT_SECONDS = 30
 _MAX_TEXT = 4096  # of a query or a header
+_SCRAPERS = ("Alloy", "GrafanaAgent")  # how the User-Agent of those that feed Pyroscope begins
 
 
 class Answer(NamedTuple):
@@ -26,7 +27,9 @@ class Answer(NamedTuple):
     body: bytes
 
 
-def answer(service: Service, path: str, method: str, query: str, authorization: str) -> Answer:
+def answer(
+    service: Service, path: str, method: str, query: str, authorization: str, agent: str = ""
+) -> Answer:
     """It may take seconds. `query` and `authorization` are as WSGI has them: bytes as Latin-1."""
     if not _is_allowed(service.options.token, authorization):
         text = "give the token, as a bearer token or as the password of basic authentication"
@@ -45,9 +48,10 @@ def answer(service: Service, path: str, method: str, query: str, authorization: 
         worker = service.worker()
         if worker is None:
             raise Error(f"this process is not profiled: {service.problem}")
+        form = {"as_html": as_html, "is_scrape": agent.startswith(_SCRAPERS) and not as_html}
         if shown:
-            return _profile(worker.history().heap(seconds, shown, as_html=as_html), as_html)
-        body = worker.history().recent(seconds or _DEFAULT_SECONDS, as_html=as_html)
+            return _profile(worker.history().heap(seconds, shown, **form), as_html)
+        body = worker.history().recent(seconds or _DEFAULT_SECONDS, **form)
         return _profile(body, as_html)
     except Busy:
         text = "another profile is being made: try again in a moment"

@@ -24,6 +24,7 @@ from selfprof._host import forks
 from selfprof._model import operations
 from selfprof._model.memory import SAMPLE_BYTES, SPACE
 from selfprof._model.profile import CPU, MEMORY_TYPES, SAMPLES, ProfileData, ValueType
+from selfprof._outputs import series
 from selfprof._record import sampler
 from selfprof._record.subscriptions import Stream
 from selfprof._reports import html
@@ -157,7 +158,7 @@ class History(sampler.Client):
                 os.unlink(f"{self._worker}.live", dir_fd=directory)
             _remove_if_unused(self._directory, directory)
 
-    def recent(self, seconds: float, *, as_html: bool) -> bytes:
+    def recent(self, seconds: float, *, as_html: bool, is_scrape: bool) -> bytes:
         """Raises Busy while any worker of the server is inside this method."""
         end_ns = time.time_ns()
         start_ns = end_ns - int(seconds * 1e9)
@@ -172,9 +173,13 @@ class History(sampler.Client):
             data = data._replace(
                 start_ns=start_ns, duration_ns=end_ns - start_ns, notices=(*data.notices, *notices)
             )
+            if is_scrape:
+                return series.scraped(data, self.options.labels)
             return html.encode(data, source=False) if as_html else writer.encode(data)
 
-    def heap(self, seconds: float | None, shown: ValueType, *, as_html: bool) -> bytes:
+    def heap(
+        self, seconds: float | None, shown: ValueType, *, as_html: bool, is_scrape: bool
+    ) -> bytes:
         """Of the workers that are running. With `seconds`, the change in that time. May be Busy."""
         end_ns = time.time_ns()
         start_ns = end_ns - int(seconds * 1e9) if seconds else 0
@@ -195,6 +200,8 @@ class History(sampler.Client):
                 system_ns=0,
                 notices=(*data.notices, *notices),
             )
+            if is_scrape:
+                return series.scraped_heap(data, self.options.labels)
             return html.encode(data, source=False) if as_html else writer.encode(data)
 
     def _heaps(

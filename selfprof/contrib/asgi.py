@@ -45,8 +45,9 @@ class ProfilerMiddleware:
     async def _answer(self, path: str, scope: _Scope, send: Any) -> None:
         headers = {bytes(name).lower(): value for name, value in scope.get("headers", ())}
         texts = (scope.get("query_string", b""), headers.get(b"authorization", b""))
+        agent = headers.get(b"user-agent", b"").decode("latin-1")
         query, authorization = (it.decode("latin-1") for it in texts)
-        question = (self._service, path, scope["method"], query, authorization)
+        question = (self._service, path, scope["method"], query, authorization, agent)
         try:
             loop = asyncio.get_running_loop()
         except RuntimeError:  # trio

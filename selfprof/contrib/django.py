@@ -58,7 +58,8 @@ class ProfilerMiddleware:
         return response
 
     def _answer(self, request: Any) -> Any:
-        texts = (request.META.get(key, "") for key in ("QUERY_STRING", "HTTP_AUTHORIZATION"))
+        keys = ("QUERY_STRING", "HTTP_AUTHORIZATION", "HTTP_USER_AGENT")
+        texts = (request.META.get(key, "") for key in keys)
         status, headers, body = _endpoint.answer(
             self._service, request.path_info, request.method, *texts
         )

@@ -106,7 +106,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         authorization = self.headers.get("Authorization", "")
         status, headers, body = _endpoint.answer(
-            self.server.service, path, "GET", query, authorization
+            self.server.service, path, "GET", query, authorization, self.headers["User-Agent"] or ""
         )
         self.send_response_only(status)
         for name, value in headers:

@@ -60,7 +60,10 @@ class ProfilerMiddleware:
             environ.get(key, "")
             for key in ("PATH_INFO", "REQUEST_METHOD", "QUERY_STRING", "HTTP_AUTHORIZATION")
         )
-        status, headers, body = _endpoint.answer(self._service, path, method, query, authorization)
+        agent = environ.get("HTTP_USER_AGENT", "")
+        status, headers, body = _endpoint.answer(
+            self._service, path, method, query, authorization, agent
+        )
         start_response(f"{status.value} {status.phrase}", headers)
         return [] if method == "HEAD" else [body]
 
