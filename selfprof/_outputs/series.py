@@ -23,7 +23,7 @@ from selfprof._model.profile import (
 )
 from selfprof._support.memo import Memo
 from selfprof._support.options import EVENTS
-from selfprof._support.pacing import breathe, paced, paced_stream
+from selfprof._support.pacing import breathe, paced
 from selfprof._support.text import Labels
 
 # By default, Pyroscope never takes over 16,000 samples, or 2 MiB of a profile and its labels.
@@ -209,4 +209,4 @@ def _in_tree_order(samples: list[IndexedSample]) -> Iterator[IndexedSample]:
     for start in range(0, len(samples), _SORTED_AT_ONCE):
         breathe()
         runs.append(sorted(samples[start : start + _SORTED_AT_ONCE], key=place))
-    return iter(paced_stream(iter(heapq.merge(*runs, key=place))))
+    return iter(paced(heapq.merge(*runs, key=place)))
