@@ -187,3 +187,65 @@ def test_each_subscriber_gets_what_it_asked_for_beside_one_that_asks_for_more(pr
     assert plain.pop("most in one") > 1 and whole.pop("depth") > 4
     assert plain == {"depth": 2, "keys": ["pid", "thread", "who"], "waits": False}
     assert whole == {"most in one": 1, "keys": ["pid", "state", "thread"], "waits": True}
+
+
+TRACES = """
+totals, roomy, stream = Totals(WALL, 200_000), Totals(WALL, 16 << 20), Stream(WALL, "x.spool")
+client = subscribe(totals, roomy, stream)
+stream.attach(os.open("x.spool", os.O_WRONLY | os.O_CREAT))
+chance, fed = random.Random(1), Counter()
+def trace(name, wall_ns, view):
+    feed([f"f{chance.randrange(int(sys.argv[1]))}", view], wall_ns, trace_id=name, view=view)
+    fed[name] += wall_ns
+for number in range(6000):
+    trace(f"t{number}", 1000, f"view{number % 3}")
+    if number % 10 == 0:
+        trace("slow", 5000, "slow")
+    if number % 500 == 0:
+        sampler.current().flush()
+sampler.current().unsubscribe(client)
+def sums(key, *recordings):
+    found = Counter()
+    for _, pairs, values in made(*recordings):
+        found[pairs[key]] += values[2]
+    return found
+small = decode_totals(totals.take_whole())
+kept = sums("trace_id", small)
+assert sums("trace_id", *reader.read("x.spool")) == fed
+assert sums("trace_id", decode_totals(roomy.take_whole())) == fed
+assert kept.pop("[other]") and all(fed[name] == it for name, it in kept.items())
+from selfprof._symbols.symbolizer import Symbolizer
+notices = Symbolizer(WALL).symbolize(small).notices
+print(json.dumps([kept["slow"], len(small.rows), sums("view", small), notices]))
+"""
+
+
+@pytest.mark.parametrize("stacks", [5, 100_000])
+def test_ids_are_not_capped_and_a_full_table_keeps_those_of_the_costliest_traces(program, stacks):
+    slow_ns, rows, by_view, notices = program(TRACES, stacks)
+    assert slow_ns == 3_000_000
+    assert rows < 1000
+    assert by_view == {"slow": 3_000_000, **{f"view{it}": 2_000_000 for it in range(3)}}
+    assert any("too many traces" in it for it in notices)
+    assert any("too many distinct stacks" in it for it in notices) or stacks == 5
+
+
+def test_each_cap_that_was_hit_has_a_notice(program):
+    source = """
+    from selfprof._symbols.symbolizer import Symbolizer
+    totals = Totals(WALL, 16 << 20)
+    subscribe(totals)
+    found = []
+    for keys, values in (1, 1000), (1, 1001), (70, 70):
+        for number in range(values):
+            feed(["f"], 1, **{f"key{number % keys}": number})
+        data = Symbolizer(WALL).symbolize(decode_totals(totals.take_interval()))
+        assert not any("[other]" in dict(it.labels) for it in data.samples)
+        found.append([it for it in data.notices if "too many" in it])
+    print(json.dumps(found))
+    """
+    assert program(source) == [
+        [],
+        ["the label key0 had too many values, so some of them became [other]"],
+        ["there were too many label keys, so some samples lack some of their labels"],
+    ]

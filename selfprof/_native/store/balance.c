@@ -88,7 +88,8 @@ void balance_running(struct running_balance *running, struct sp_buffer *rows,
         return;
     int64_t weight = rows_sum(rows, SP_WEIGHT), deviations = 0;
     running->gap += window->total - weight;
-    running->rows += COUNT(struct row, rows);
+    for (size_t i = 0; i < COUNT(struct row, rows); i++)
+        running->rows += !row_is_marker(&ITEMS(struct row, rows)[i], MARKER_REQUESTS);
     while (deviations < MAX_DEVIATIONS && (size_t)(deviations * deviations) < running->rows)
         deviations++;
     if (running->gap > (last ? 0 : (2 + deviations) * config.period)) {

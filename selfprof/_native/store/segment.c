@@ -22,6 +22,7 @@ static const char *const marker_names[MARKERS] = {
     [MARKER_NO_PYTHON] = "[no Python frames]",
     [MARKER_AWAITING] = "[awaiting]",
     [MARKER_POOL] = "[pool]",
+    [MARKER_REQUESTS] = "[requests]",
 };
 
 /* The columns of the record that is being made, as arrays of int64_t. */

@@ -90,8 +90,9 @@ bool subscribers_include_stream(void) {
 }
 
 void subscribers_receive(const struct row *row, enum audience audience) {
+    bool is_count = row_is_marker(row, MARKER_REQUESTS);
     FOR_EACH_SUBSCRIBER (it)
-        if (!it->closed && row_has_any(row, it->needs.values) &&
+        if (!it->closed && (is_count || row_has_any(row, it->needs.values)) &&
             (audience == EVERYONE || it->needs.pools == (audience == WITH_POOLS)))
             buffer_put(&it->pending, row, sizeof *row);
 }
