@@ -3,6 +3,8 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from selfprof._analysis import directories
+from selfprof._analysis.directories import Choice
 from selfprof._analysis.profile import (
     Profile,
     Sample,
@@ -15,7 +17,7 @@ from selfprof._formats.spool import reader
 from selfprof._formats.spool.totals import add_up
 from selfprof._model import label_keys, operations
 from selfprof._model.profile import ProfileData
-from selfprof._support.errors import Error, FormatError, OptionError
+from selfprof._support.errors import OptionError
 from selfprof._support.memo import Memo
 from selfprof._support.options import NativeSymbolizer, Options, resolve
 from selfprof._support.warnings import warn_once
@@ -24,8 +26,6 @@ from selfprof._symbols.symbolizer import Symbolizer
 
 _Path = str | os.PathLike[str]
 _Progress = Callable[[str], None]
-
-_DIRECTORY_SUFFIXES = (".pb.gz", ".pb.zst", ".pb", ".pprof", ".spool", ".folded")
 
 
 def load(
@@ -49,7 +49,8 @@ def load(
     `hide` names libraries whose time goes to their callers, as in `start()`. `progress` is called
     with a line of text now and then. The rest applies to spools:
 
-    - `since` and `until` are seconds from its start or, if negative, from its end.
+    - `since` and `until` are seconds from its start or, if negative, from its end. They also
+      apply to a directory, whose other files are taken whole if they reach into the range.
     - `timed` keeps the times of samples, which a timeline needs.
     - `dwarf`, `debug_dirs`, `interpreter_frames` and `symbolizer` are as in `start()`.
     """
@@ -58,14 +59,19 @@ def load(
     wanted = _wanted_labels(thread, labels)
     symbols = _Symbols(dwarf, debug_dirs, hide, interpreter_frames, symbolizer, progress)
 
-    def parts(file: str) -> Iterator[ProfileData]:
-        for data in _read(file, since, until, timed, symbols, progress):
+    def parts(file: Choice) -> Iterator[ProfileData]:
+        for data in _read(*file, timed, symbols, progress):
             yield operations.select(data, labels=wanted)
 
-    if os.path.isdir(name):
-        return Profile(operations.merge(_read_directory(name, parts, progress)))
-    found = list(parts(name))
-    return Profile(found[0] if len(found) == 1 else operations.merge(found))
+    if not os.path.isdir(name):
+        found = list(parts(Choice(name, since, until)))
+        return Profile(found[0] if len(found) == 1 else operations.merge(found))
+    say = progress or (lambda message: None)
+    if since is None and until is None:
+        return Profile(operations.merge(_read_files(directories.files_in(name), parts, say)))
+    files, notices = directories.files_between(name, since, until, say)
+    data = operations.merge(_read_files(files, parts, say))
+    return Profile(data._replace(notices=(*data.notices, *notices)))
 
 
 def merge(profiles: Iterable[Profile]) -> Profile:
@@ -170,42 +176,22 @@ def _read(
         for recording in add_up(reader.blocks(path, since, until, progress=progress), timed=timed):
             yield symbols.get().symbolize(recording)
         return
-    try:
-        with open(path, "rb") as file:
-            data = detect.read(file)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from error
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from None
+    with directories.opened(path) as file:
+        data = detect.read(file)
     if since is not None or until is not None:
-        raise OptionError(f"{path} has no sample times; only a spool can be sliced by time")
+        raise OptionError(
+            f"{path} has no sample times; only a spool can be sliced by time, or a directory"
+        )
     yield symbols.hide_libraries(data)
 
 
-def _read_directory(
-    directory: str, read: Callable[[str], Iterator[ProfileData]], progress: _Progress | None
+def _read_files(
+    files: list[Choice], read: Callable[[Choice], Iterator[ProfileData]], progress: _Progress
 ) -> Iterator[ProfileData]:
-    try:
-        names = sorted(os.listdir(directory))
-    except OSError as error:
-        raise Error(f"cannot read {directory}: {error.strerror}") from error
-    paths = [
-        os.path.join(directory, name)
-        for name in names
-        if name.lower().endswith(_DIRECTORY_SUFFIXES) and not name.startswith(".")
-    ]
-    paths = list(filter(os.path.isfile, paths))
-    if not paths:
-        raise FormatError(f"{directory} holds no profiles ({', '.join(_DIRECTORY_SUFFIXES)})")
-    for number, path in enumerate(paths, 1):
-        if progress:
-            progress(f"reading file {number} of {len(paths)}")
-        try:
-            yield from read(path)
-        except Error as error:
-            # A running program deletes its oldest profiles to stay under the size cap.
-            if not isinstance(error.__cause__, FileNotFoundError):
-                raise
+    for number, file in enumerate(files, 1):
+        progress(f"reading file {number} of {len(files)}")
+        with directories.unless_deleted():
+            yield from read(file)
 
 
 def _check_seconds(since: float | None, until: float | None) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from selfprof._analysis.encoding import encoder_for
 from selfprof._formats.files import write_atomically
 from selfprof._formats.suffixes import suffix_of
+from selfprof._model import requests
 from selfprof._model.operations import rewrite, select
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, ProfileData, ValueType
 from selfprof._support.errors import OptionError
@@ -63,6 +65,11 @@ class Profile:
     def notices(self) -> tuple[str, ...]:
         """What a reader should know, such as that a spool was cut short."""
         return self._data.notices
+
+    @property
+    def requests(self) -> dict[str, int]:
+        """How many requests of each endpoint, and runs of each task, have ended."""
+        return dict(sum((requests.by_value(self._data, key) for key in requests.KEYS), Counter()))
 
     def samples(self) -> Iterator[Sample]:
         """The samples, with their frames and labels."""

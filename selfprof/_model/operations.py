@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from collections.abc import Mapping as AnyMapping
 from operator import add
 
+from selfprof._model import label_keys, requests
 from selfprof._model.memory import Levels
 from selfprof._model.profile import (
     SAMPLES,
@@ -13,6 +14,7 @@ from selfprof._model.profile import (
     Location,
     Mapping,
     ProfileData,
+    RequestCount,
     ValueType,
 )
 from selfprof._support.errors import OptionError
@@ -32,7 +34,8 @@ def aggregate(data: ProfileData) -> ProfileData:
     for stack, labels, values, _ in data.samples:
         _add(totals, (stack, labels, 0), values)
         breathe()
-    return data._replace(samples=_samples(totals))
+    counts = data.requests and requests.without_times(data.requests)
+    return data._replace(samples=_samples(totals), requests=counts)
 
 
 def _add(
@@ -55,13 +58,19 @@ def merge(profiles: Iterable[ProfileData]) -> ProfileData:
 
     Durations add up, as in pprof, and `elapsed_ns` counts their overlaps once. The finest period
     stands. Only the value types that all have are kept, and sample times only if all have them.
-    Of live memory, each process gives its latest level and its highest peak.
+    Of live memory, each process gives its latest level and its highest peak. Counts of
+    requests are kept unless some profile has samples of requests that were not counted.
     """
     merged: ProfileData | None = None
     totals: _Totals = {}
     locations, levels = _Locations(), Levels()
     spans = []
+    counts = requests.Sums()
+    is_counted = lacks_counts = False
     for data in profiles:
+        counts.add(data.requests or ())
+        is_counted |= data.requests is not None
+        lacks_counts = lacks_counts or requests.lacks_counts(data)
         spans.append((data.start_ns, data.covered_ns))
         if merged is None:
             merged = data._replace(locations=[], samples=[])
@@ -86,7 +95,10 @@ def merge(profiles: Iterable[ProfileData]) -> ProfileData:
         samples=_samples(totals),
         memory=levels.processes(),
         elapsed_ns=elapsed_ns if elapsed_ns < merged.duration_ns else 0,
+        requests=counts.counts() if is_counted and not lacks_counts else None,
     )
+    if lacks_counts and counts.counts():
+        merged = merged._replace(notices=(*merged.notices, requests.PARTLY_COUNTED))
     partly_timed = len({time_ns == 0 for _, _, time_ns in totals}) == 2
     return aggregate(merged) if partly_timed else merged
 
@@ -173,10 +185,11 @@ def select(
     """Keep the samples that pass every test, then hide frames.
 
     As in `go tool pprof`, the regular expressions are searched for in function names, source
-    files and libraries.
+    files and libraries. They choose a part of each request, and so leave the counts as they are.
     """
     kept = data.samples
     if labels:
+        data = data._replace(requests=_selected_counts(data, labels))
         wanted = _label_test(labels)
         kept = [sample for sample in kept if wanted(sample.labels)]
     if focus:
@@ -191,6 +204,23 @@ def select(
         hidden = _frame_test("hide", hide)
         data = rewrite(data, lambda frame: None if hidden(frame) else frame)
     return data
+
+
+def uncounted_keys(data: ProfileData, keys: Iterable[str]) -> list[str]:
+    """Those that the profile's requests are not counted by, such as `thread`."""
+    known = {*requests.KEYS, *label_keys.OF_WAITS}
+    known.update(key for it in data.requests or () for key, _ in it.labels)
+    return [key for key in keys if key not in known] if data.requests else []
+
+
+def _selected_counts(
+    data: ProfileData, labels: AnyMapping[str, object]
+) -> tuple[RequestCount, ...] | None:
+    """The label of a wait chooses a part of each request, as a function does."""
+    if data.requests is None or uncounted_keys(data, labels):
+        return None
+    wanted = _label_test({key: it for key, it in labels.items() if key not in label_keys.OF_WAITS})
+    return tuple([it for it in data.requests if wanted(it.labels)])
 
 
 def _label_test(labels: AnyMapping[str, object]) -> Callable[[Labels], bool]:
@@ -248,13 +278,13 @@ def rewrite(data: ProfileData, function: Callable[[Frame], Frame | None]) -> Pro
 
 
 def keep_types(data: ProfileData, types: tuple[ValueType, ...]) -> ProfileData:
-    """Only these values, in this order, and only the samples that have any of them."""
+    """Only these values, in this order, and only the samples that have any. Counts are left out."""
     pick, samples = _picker(data.value_types, types), []
     for stack, labels, values, time_ns in data.samples:
         breathe()
         if any(values := pick(values)):
             samples.append(IndexedSample(stack, labels, values, time_ns))
-    return data._replace(value_types=types, samples=samples)
+    return data._replace(value_types=types, samples=samples, requests=None)
 
 
 def group_by(data: ProfileData, key: str) -> ProfileData:

@@ -57,6 +57,14 @@ class IndexedSample(NamedTuple):
     time_ns: int = 0  # Unix time, in a profile that keeps its samples apart; else 0
 
 
+class RequestCount(NamedTuple):
+    """Requests or tasks that have ended, whether or not a sample hit them."""
+
+    labels: Labels  # `endpoint` or `task`, the process's, and those of blocks around the request
+    number: int
+    time_ns: int = 0  # when they ended, in a profile that keeps its samples apart; else 0
+
+
 class Reading(NamedTuple):
     """A process's memory at one moment, in bytes. What is unknown is 0."""
 
@@ -111,6 +119,7 @@ class ProfileData(NamedTuple):
     notices: tuple[str, ...] = ()
     elapsed_ns: int = 0  # where merged profiles overlap, the time that they cover; else 0
     memory: tuple[ProcessMemory, ...] = ()
+    requests: tuple[RequestCount, ...] | None = None  # None if nobody counted them
 
     @property
     def covered_ns(self) -> int:

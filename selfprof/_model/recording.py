@@ -102,6 +102,7 @@ class Window(NamedTuple):
     value_types: tuple[ValueType, ...] = (SAMPLES, CPU)
     memory: ProcessMemory | None = None
     levels: tuple[tuple[int, list[Row]], ...] = ()  # some times, and what was live at each
+    counts_requests: bool = True  # version 1 of the spool does not
 
 
 class Recording(NamedTuple):

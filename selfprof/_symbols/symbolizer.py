@@ -2,9 +2,16 @@
 
 from collections.abc import Callable
 
-from selfprof._model import markers
+from selfprof._model import markers, requests
 from selfprof._model.memory import level_of
-from selfprof._model.profile import INUSE_SPACE, Frame, IndexedSample, Location, ProfileData
+from selfprof._model.profile import (
+    INUSE_SPACE,
+    Frame,
+    IndexedSample,
+    Location,
+    ProfileData,
+    RequestCount,
+)
 from selfprof._model.recording import (
     BuiltinFrame,
     NamedFrame,
@@ -12,12 +19,14 @@ from selfprof._model.recording import (
     PythonFrame,
     RawFrame,
     Recording,
+    unpack_stack,
     weight_type_of,
 )
 from selfprof._support.options import Options
 from selfprof._support.pacing import breathe
 from selfprof._support.text import valid_text
 from selfprof._symbols.hiding import is_trampoline
+from selfprof._symbols.label_caps import LabelCaps
 from selfprof._symbols.names import readable_name
 from selfprof._symbols.native import NativeNamer, NativePass
 from selfprof._symbols.perf_map import VolatileNames
@@ -28,6 +37,7 @@ from selfprof._symbols.switches import ANONYMOUS_CODE, switch_notices
 UNNAMED_KERNEL = "[kernel]"
 
 _MAX_KNOWN_FRAMES = 20_000
+_COUNT = NamedFrame(requests.MARKER, "marker")
 
 _new = tuple.__new__  # a NamedTuple's own constructor is twice as slow
 
@@ -63,14 +73,18 @@ class Symbolizer:
         self._known: dict[NativeFrame, Location | None] = {}  # those whose names are final
 
     def symbolize(self, recording: Recording) -> ProfileData:
-        """One IndexedSample for each row, in order."""
+        """One IndexedSample for each row, in order. Counts of requests are set apart."""
         window = recording.window
         native = NativePass(self._native, window)
         stack_map = StackMap(recording.frames, lambda it: self._locate(it, window.pid, native))
         stacks: dict[bytes, tuple[int, ...]] = {}
-        samples = []
+        samples, counts, caps = [], [], LabelCaps()
         for packed, labels, values, time_ns in recording.rows:
             breathe()
+            labels = caps.check(labels)
+            if packed not in stacks and _is_count(packed, recording.frames):
+                counts.append(RequestCount(labels, values[0], time_ns))
+                continue
             stack = stacks.get(packed) or stacks.setdefault(packed, stack_map.of(packed))
             samples.append(_new(IndexedSample, (stack, labels, values, time_ns)))
         earlier = {
@@ -86,7 +100,7 @@ class Symbolizer:
             if len(self._known) > _MAX_KNOWN_FRAMES:
                 self._known = {}
             self._known.update(native.located)
-        notices += switch_notices(locations, samples)
+        notices += [*switch_notices(locations, samples), *caps.notices]
         notices = [valid_text(it, 1024) for it in notices]
         memory = window.memory
         if memory and earlier:
@@ -105,6 +119,7 @@ class Symbolizer:
             command=window.command,
             notices=tuple(dict.fromkeys((*window.notices, *notices))),
             memory=(memory,) if memory else (),
+            requests=tuple(counts) if window.counts_requests else None,
         )
 
     def _name_volatile(self, frame: RawFrame, pid: int) -> RawFrame:
@@ -150,3 +165,8 @@ class Symbolizer:
         if not options.native or (is_trampoline(frame.name) and not options.interpreter_frames):
             return None
         return Location((self._native.frame_for_symbol(frame.name, ""),), frame.address)
+
+
+def _is_count(packed: bytes, frames: list[RawFrame]) -> bool:
+    stack = unpack_stack(packed)
+    return len(stack) == 1 and frames[stack[0]] == _COUNT

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from selfprof._formats.pprof import memory, schema
+from selfprof._formats.pprof import memory, requests, schema
 from selfprof._model.memory import joined
 from selfprof._model.profile import (
     INUSE_SPACE,
@@ -31,7 +31,8 @@ _ADDED_LEVELS = (
 _NOT_PPROF = "not a pprof profile, a spool or folded stacks"
 
 
-def decode(content: bytes) -> ProfileData:
+def decode(content: bytes, *, header_only: bool = False) -> ProfileData:
+    """With `header_only` it has no samples, and takes a small part of the time."""
     _check_outline(content)
     message = schema.Profile()
     try:
@@ -40,6 +41,8 @@ def decode(content: bytes) -> ProfileData:
         raise FormatError(f"damaged, or {_NOT_PPROF}") from None
     if not message.sample_type:
         raise FormatError(f"{_NOT_PPROF} (it has no sample types)")
+    if header_only:
+        del message.sample[:], message.location[:], message.function[:]
     try:
         return _convert(message)
     except KeyError:
@@ -180,7 +183,7 @@ def _address_name(address: int, mapping: Mapping | None) -> str:
 
 def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
     """After `go tool pprof` has merged profiles, each of our comments can appear many times."""
-    commands, notices, system_ns = [], [], 0
+    commands, counts, notices, system_ns = [], [], [], 0
     processes: dict[int, ProcessMemory] = {}
     for comment in comments:
         number = comment.removeprefix(schema.SYSTEM_COMMENT)
@@ -193,6 +196,8 @@ def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
             # With another duration, the comment is about only a part of this profile.
             if duration == str(data.duration_ns) and elapsed.isdecimal() and len(elapsed) < 20:
                 data = data._replace(elapsed_ns=int(elapsed))
+        elif comment.startswith(requests.PREFIX):
+            counts.append(comment)
         elif comment.startswith(memory.PREFIX):
             if process := memory.from_comment(comment):
                 known = processes.get(process.identity)
@@ -202,4 +207,5 @@ def _with_comments(data: ProfileData, comments: list[str]) -> ProfileData:
         else:
             notices.append(comment)
     data = data._replace(memory=tuple(processes.values()))
-    return data._replace(command=", ".join(commands), notices=tuple(notices), system_ns=system_ns)
+    data = data._replace(command=", ".join(commands), notices=tuple(notices), system_ns=system_ns)
+    return requests.with_comments(data, counts)

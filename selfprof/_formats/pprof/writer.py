@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Any, TypeVar
 
-from selfprof._formats.pprof import memory, schema
+from selfprof._formats.pprof import memory, requests, schema
 from selfprof._model.operations import aggregate
 from selfprof._model.profile import IndexedSample, Location, Mapping, ProfileData, ValueType
 from selfprof._support.errors import Error
@@ -83,6 +83,8 @@ class _Writer:
         if data.covered_ns < data.duration_ns:
             comments.append(f"{schema.ELAPSED_COMMENT}{data.elapsed_ns} of {data.duration_ns}")
         comments += map(memory.to_comment, data.memory)
+        if data.requests is not None:
+            comments.append(requests.to_comment(data))
         message = schema.Profile(
             sample_type=[self._value_type(it) for it in data.value_types],
             time_nanos=data.start_ns,
