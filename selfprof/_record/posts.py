@@ -10,7 +10,7 @@ from selfprof._record.guest import let_go, post
 from selfprof._support import system
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
-_ENDED, _SLOW = lib.SP_REQUEST_ENDED, lib.SP_SLOW_REQUEST_ENDED
+_ENDED, _SLOW, _COUNTED = lib.SP_REQUEST_ENDED, lib.SP_SLOW_REQUEST_ENDED, lib.SP_REQUEST_COUNTED
 
 _is_watching = _has_hooks = False
 
@@ -68,8 +68,11 @@ def _name_thread(tid: int, thread: threading.Thread) -> None:
 
 
 def end_span(span: spans.Span, *, slow: bool) -> None:
-    """The store keeps the totals of a slow one until they are taken."""
-    post(_SLOW if slow else _ENDED, span.id, span.marshalled_labels())
+    """Counts it. The store keeps the totals of a slow one until they are taken."""
+    marshalled = span.marshalled_labels()
+    post(_SLOW if slow else _ENDED, span.id, marshalled)
+    if span.outer_labels is not None:
+        post(_COUNTED, system.time.monotonic_ns(), marshalled + span.outer_labels)
     spans.under_way.pop(span.id, None)
 
 

@@ -6,8 +6,16 @@ from functools import lru_cache
 from typing import Any, Self
 
 from selfprof._model import label_keys
-from selfprof._record.labels import NO_LABELS, SPAN_BYTES, current, encode
-from selfprof._record.spans import Span
+from selfprof._record.labels import (
+    NO_LABELS,
+    SPAN_BYTES,
+    blocks_of,
+    current,
+    encode,
+    follow_trace,
+    trace_finders,
+)
+from selfprof._record.spans import Span, under_way
 from selfprof._support.system import time
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
@@ -53,17 +61,26 @@ class Request(Span):
         # Those of an outer block hold. Those of another span are that request's: an event loop
         # can run a connection's next request in a copy of the last one's context.
         if outer is not NO_LABELS and outer.startswith(NO_LABELS):
-            self.value += outer[SPAN_BYTES:]
-        self._token: Any = current.set(self.value)
+            self.outer_labels = blocks_of(outer)
+            self.value += self.outer_labels
+        elif outer is not NO_LABELS and method is not None:
+            self._replace(under_way.get(int.from_bytes(outer[:SPAN_BYTES])))
+        self._token: Any = _set(self.value)
+
+    def _replace(self, outer: Span | None) -> None:
+        """A request that passes through two middlewares is counted by the inner one."""
+        if outer is not None and _carrier(outer.source) is _carrier(self.source):
+            self.outer_labels, outer.outer_labels = outer.outer_labels, None
+            self.value += self.outer_labels or b""
 
     def enter(self) -> None:
-        self._token = current.set(self.value)
+        self._token = _set(self.value)
 
     def leave(self) -> None:
         """Blocks that a generator has left open are taken along, until the next `enter`."""
         self.value = current.get()
         try:  # noqa: SIM105 (suppress costs as much as the rest of this class)
-            current.reset(self._token)
+            _reset(self._token)
         except (
             ValueError,
             RuntimeError,
@@ -107,6 +124,26 @@ class Request(Span):
         return _marshalled(self._method, route if route is None else str(route))
 
 
+def _set(value: bytes) -> Any:
+    token = current.set(value)
+    if trace_finders:  # a tracer's spans need not nest with ours
+        follow_trace()
+    return token
+
+
+def _reset(token: Any) -> None:
+    current.reset(token)
+    if trace_finders:
+        follow_trace()
+
+
+def _carrier(source: Any) -> object:
+    """The WSGI environ or the ASGI scope."""
+    if isinstance(source, tuple):
+        return source[0]
+    return getattr(source, "scope", None) or getattr(source, "environ", source)
+
+
 def _labels(method: str | None, route: str | None) -> dict[str, str]:
     if route is None:
         return {label_keys.ENDPOINT: UNMATCHED}
@@ -131,12 +168,12 @@ class _Streamed:
 
     def close(self) -> None:
         request, body = self._request, self._body
-        token = current.set(request.value)
+        token = _set(request.value)
         try:
             if hasattr(body, "close"):
                 body.close()
         finally:
-            current.reset(token)
+            _reset(token)
             if request.seconds is None:
                 request.end()
 
@@ -151,17 +188,17 @@ class Body(_Streamed, Iterable[bytes]):
     def __iter__(self) -> Iterator[bytes]:
         """Like `enter` and `leave` around each step, for half the cost."""
         request = self._request
-        token, is_inside = current.set(request.value), True
+        token, is_inside = _set(request.value), True
         try:
             for chunk in self._body:
                 request.value = current.get()
-                current.reset(token)
+                _reset(token)
                 is_inside = False
                 yield chunk
-                token, is_inside = current.set(request.value), True
+                token, is_inside = _set(request.value), True
         finally:
             if is_inside:
-                current.reset(token)
+                _reset(token)
                 request.end()
 
 

@@ -127,7 +127,9 @@ def test_the_widest_labels_still_fit_what_the_handler_copies():
         return selfprof.labels(**{f"{number:{letter}>64}": letter * 200 for number in range(16)})
 
     with widest("a"), widest("b"):
-        assert len(labels.current.get()) <= 4608 and set(now().values()) == {"b" * 200}
+        found = now()
+        assert found.pop("[other]") and set(found.values()) == {"b" * 200}
+        assert len(labels.current.get() + labels.encode_trace("0" * 32, "0" * 16)) <= 4608
 
 
 def test_blocks_may_be_left_out_of_order():
