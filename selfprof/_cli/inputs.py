@@ -33,7 +33,7 @@ def add_filter_flags(parser: argparse.ArgumentParser) -> None:
         metavar="KEY=VALUE",
         dest="wanted_labels",
         action="append",
-        type=_label,
+        type=label,
         help="keep samples with this label; repeat a key to allow several values",
     )
     for key in label_keys.THREAD, label_keys.ENDPOINT:
@@ -42,7 +42,7 @@ def add_filter_flags(parser: argparse.ArgumentParser) -> None:
             metavar="NAME",
             dest="wanted_labels",
             action="append",
-            type=partial(_label, prefix=f"{key}="),
+            type=partial(label, prefix=f"{key}="),
             help=f"short for --label {key}=NAME",
         )
     group.add_argument(
@@ -54,7 +54,7 @@ def add_filter_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_spool_flags(parser: argparse.ArgumentParser, *, time_range: bool = True) -> None:
-    group = parser.add_argument_group("spools")
+    group = parser.add_argument_group("spools and directories")
     if time_range:
         for flag, verb in ("--since", "begin"), ("--until", "end"):
             purpose = f"{verb} this long after the start or, if negative, before the end"
@@ -105,7 +105,7 @@ def style_of(arguments: argparse.Namespace) -> Style:
     return Style(arguments.detail or ("all" if wants_all else None), tuple(arguments.mine))
 
 
-def _label(text: str, prefix: str = "") -> tuple[str, str]:
+def label(text: str, prefix: str = "") -> tuple[str, str]:
     key, equals, value = (prefix + text).partition("=")
     if not key or not equals:
         raise argparse.ArgumentTypeError(f"expected KEY=VALUE, not {text!r:.80}")
@@ -133,6 +133,12 @@ def read(
     paths: Sequence[str], arguments: argparse.Namespace, progress: Progress, *, timed: bool = False
 ) -> ProfileData:
     """The sum of the files, directories and URLs, filtered."""
+    return filtered(read_whole(paths, arguments, progress, timed=timed), arguments)
+
+
+def read_whole(
+    paths: Sequence[str], arguments: argparse.Namespace, progress: Progress, *, timed: bool = False
+) -> ProfileData:
 
     def read_one(path: str) -> ProfileData:
         progress.say(f"reading {download.without_secrets(path)}")
@@ -150,16 +156,17 @@ def read(
         )
         return profile._data
 
-    data = read_one(paths[0]) if len(paths) == 1 else operations.merge(map(read_one, paths))
-    return filtered(data, arguments)
+    return read_one(paths[0]) if len(paths) == 1 else operations.merge(map(read_one, paths))
 
 
-def filtered(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
+def filtered(
+    data: ProfileData, arguments: argparse.Namespace, more: Sequence[tuple[str, str]] = ()
+) -> ProfileData:
     """A notice says what the filters left, so that no file passes a part off as the whole."""
     if arguments.sample_type is not None:
         data = _with_sample_type(data, arguments.sample_type)
     labels: dict[str, list[str]] = {}
-    for key, value in arguments.wanted_labels or ():
+    for key, value in (*(arguments.wanted_labels or ()), *more):
         labels.setdefault(key, []).append(value)
     focus, ignore, hide = (
         "|".join(getattr(arguments, name) or ()) for name in ("focus", "ignore", "hide")
@@ -171,9 +178,19 @@ def filtered(data: ProfileData, arguments: argparse.Namespace) -> ProfileData:
         total_of(shown_samples(with_parked_if_wanted(it, arguments)), -1) for it in (data, kept)
     )
     notices = [f"the filters keep {percent(part, whole)} of {amount(whole, shown_type(data).unit)}"]
+    if uncounted := operations.uncounted_keys(data, labels):
+        notices.append(f"requests are not counted by {_listed(set(uncounted))}")
     if not kept.samples:
         notices += [describe_label(data, key) for key in labels]
     return kept._replace(notices=(*data.notices, *notices))
+
+
+def grouped(data: ProfileData, keys: list[str]) -> ProfileData:
+    for key in reversed(keys):
+        if not any(key in dict(sample.labels) for sample in data.samples):
+            data = data._replace(notices=(*data.notices, describe_label(data, key)))
+        data = operations.group_by(data, key)
+    return data
 
 
 def describe_label(data: ProfileData, key: str) -> str:

@@ -8,8 +8,6 @@ from selfprof._cli import inputs, outputs
 from selfprof._cli.progress import Progress
 from selfprof._formats.files import write_atomically
 from selfprof._formats.suffixes import FINISHED
-from selfprof._model import operations
-from selfprof._model.profile import ProfileData
 from selfprof._reports import html, svg, text
 from selfprof._reports.terminal import UNLIMITED, Page
 from selfprof._reports.words import printable
@@ -47,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
     with Progress("reading") as progress:
         data = inputs.read(arguments.files, arguments, progress, timed=suffix in _WITH_TIMES)
         progress.say("making the report")
-        data = _grouped(data, arguments.group_by)
+        data = inputs.grouped(data, arguments.group_by)
         if suffix in _VIEWS:
             data = inputs.with_parked_if_wanted(data, arguments)
         if suffix in (None, ".txt"):
@@ -67,11 +65,3 @@ def main(arguments: argparse.Namespace) -> int:
         for notice in data.notices:
             print(f"selfprof: note: {printable(notice)}", file=sys.stderr)
     return 0
-
-
-def _grouped(data: ProfileData, keys: list[str]) -> ProfileData:
-    for key in reversed(keys):
-        if not any(key in dict(sample.labels) for sample in data.samples):
-            data = data._replace(notices=(*data.notices, inputs.describe_label(data, key)))
-        data = operations.group_by(data, key)
-    return data

@@ -19,6 +19,7 @@ from selfprof._model.profile import (
 )
 from selfprof._reports.alignment import with_common_names
 from selfprof._reports.folding import detail_of, fold
+from selfprof._reports.groups import quantum_of
 from selfprof._reports.origins import Origins
 from selfprof._reports.resident import has_heap
 from selfprof._reports.style import DEFAULT, Style
@@ -41,12 +42,12 @@ _BYTES_OF = {ALLOC_OBJECTS: ALLOC_SPACE, INUSE_OBJECTS: INUSE_SPACE}
 
 
 class Change(NamedTuple):
-    old: int
-    new: int
+    old: float
+    new: float
     noise: float  # the largest difference that is put down to chance
 
     @property
-    def growth(self) -> int:
+    def growth(self) -> float:
         return self.new - self.old
 
     @property
@@ -60,13 +61,22 @@ class FunctionChange(NamedTuple):
     total: Change
 
 
+class Group(NamedTuple):
+    """The samples that have one value of a label."""
+
+    name: str
+    change: Change  # in the cost of one request, if there are counts; else in the total
+    counts: tuple[int, int] | None = None
+
+
 class Side(NamedTuple):
     name: str  # of its file
     data: ProfileData  # shows the value that is compared, and has all its frames
     stacks: dict[Stack, int]
     quantum: float  # the value that one sample stands for
     scale: float = 1  # `stacks` and `quantum` have been multiplied by this
-    variances: dict[Stack, int] | None = None  # of memory, whose samples differ in weight
+    variances: dict[Stack, int] | None = None  # where samples differ in weight
+    weights: list[int] | None = None  # of the shown samples, if each has been scaled by itself
 
     @property
     def total(self) -> int:
@@ -79,12 +89,12 @@ class Comparison(NamedTuple):
     old: Side
     new: Side
     style: Style
+    key: str = ""  # the label that `groups` are of
+    groups: tuple[Group, ...] = ()  # the largest change beyond noise first
+    notices: tuple[str, ...] = ()
 
     def change(self, old: int, new: int) -> Change:
-        """Sample counts are taken as Poisson, with the mean that both sides together suggest."""
-        old_quantum, new_quantum = self.old.quantum, self.new.quantum
-        variance = abs(old) * new_quantum + abs(new) * old_quantum
-        return Change(old, new, NOISE_SIGMAS * sqrt(variance))
+        return poisson(old, new, self.old.quantum, self.new.quantum)
 
     def overall(self) -> Change:
         variance = sum(it.scale**2 * sum((it.variances or {}).values()) for it in self._sides)
@@ -123,6 +133,12 @@ class Comparison(NamedTuple):
         return f"{words} ({relative(change)}{verdict})"
 
 
+def poisson(old: float, new: float, old_quantum: float, new_quantum: float) -> Change:
+    """Sample counts are taken as Poisson, with the mean that both sides together suggest."""
+    variance = abs(old) * new_quantum + abs(new) * old_quantum
+    return Change(old, new, NOISE_SIGMAS * sqrt(variance))
+
+
 def relative(change: Change) -> str:
     if not change.old:
         return "new" if change.new else "0%"
@@ -147,7 +163,7 @@ def compare(
         folded = fold(data, origins, detail)
         stacks = functions.stacks(folded.locations, shown_samples(folded), -1)
         if value_type not in MEMORY_TYPES or not has_heap(data):
-            return Side(name, data, stacks, _quantum(data))
+            return Side(name, data, stacks, quantum_of(data))
         spread = list(_with_variances(folded))
         variances = functions.stacks(folded.locations, spread, -1)
         uncertain = sum(abs(it.values[0]) for it in spread if it.values[-1])
@@ -190,18 +206,3 @@ def _common_type(old: ProfileData, new: ProfileData) -> ValueType:
         first, second = ("/".join(it) for it in defaults)
         raise OptionError(f"cannot compare a profile of {first} with one of {second}")
     return common[-1]
-
-
-def _quantum(data: ProfileData) -> float:
-    """The period, or more if the clock could not keep that rate."""
-    shown = shown_type(data)
-    quantum: float = data.period if data.period_type.unit == shown.unit else 0
-    if SAMPLES in data.value_types:
-        column = data.value_types.index(SAMPLES)
-        taken = [it.values for it in shown_samples(data) if it.values[column] > 0]
-        if taken:
-            mean = sum(values[-1] for values in taken) / sum(values[column] for values in taken)
-            quantum = max(quantum, mean)
-    if quantum > 0:
-        return quantum
-    return min(filter(None, (abs(sample.values[-1]) for sample in data.samples)), default=1)

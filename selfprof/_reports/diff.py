@@ -1,6 +1,6 @@
 """What changed between two profiles, as text."""
 
-from selfprof._reports.comparison import Change, Comparison, relative
+from selfprof._reports.comparison import Change, Comparison, Group, relative
 from selfprof._reports.summary import comparison_notices, summarize
 from selfprof._reports.terminal import Page, Row, Span, at_most
 from selfprof._reports.view import Function
@@ -21,30 +21,62 @@ def add_report(page: Page, comparison: Comparison, limit: int) -> None:
     )
     for notice in comparison_notices(comparison):
         page.paragraph(f"Note: {notice}", "warning")
-    changes, unit = comparison.by_function(), comparison.value_type.unit
+    if comparison.groups:
+        headings, rows = group_table(comparison)
+        page.table(headings, at_most(rows, limit, "value"))
+    roots = f"[{comparison.key}=", f"[no {comparison.key}]"  # the table above has those
+    changes = [it for it in comparison.by_function() if not it.function.name.startswith(roots)]
+    unit = comparison.value_type.unit
     own = [(it.function, it.own) for it in changes if it.own.old or it.own.new]
     # Nearly every caller changes a little, so this table has room only for real changes.
     total = [(it.function, it.total) for it in changes if it.total.is_real and it.total != it.own]
     for kind, found in ("self", own), ("total", total):
         found.sort(key=lambda it: (not it[1].is_real, -abs(it[1].growth), it[0].name))
         if rows := [_row(function, change, unit) for function, change in found]:
-            headings = (f"Old {kind}", f"New {kind}", "Change", "%", "", "Function")
+            headings = [f"Old {kind}", f"New {kind}", "Change", "%", "", "Function"]
             page.table(headings, at_most(rows, limit, "function"))
-    if any(not change.is_real for _, change in own[: limit or None]):
+    shown = [it for _, it in own[: limit or None]] + [it.change for it in comparison.groups]
+    if not all(it.is_real for it in shown):
         page.line()
         page.paragraph(f"{_WITHIN_NOISE} marks a change that is within sampling noise.", "dim")
 
 
+def group_table(comparison: Comparison) -> tuple[list[str], list[Row]]:
+    """The headings and the rows."""
+    headings = ["Old total", "New total", "Change", "%", ""]
+    if comparison.groups[0].counts:
+        headings = ["Old each", "New each", "Change", "%", "", "Old count", "New count"]
+    rows = [_group_row(it, comparison.value_type.unit) for it in comparison.groups]
+    return [*headings, comparison.key], rows
+
+
+def _group_row(group: Group, unit: str) -> Row:
+    name, change, counts = group
+    figures = _figures(change, unit)
+    if counts:
+        sides = zip(figures, change[:2], counts, strict=False)
+        old, new = (text if each else "no sample" * (count > 0) for text, each, count in sides)
+        if all(counts):  # without a sample on one side it has no ratio, but is neither new nor gone
+            rest = figures[2], figures[3] if change.old and change.new else "", figures[4]
+        else:
+            rest = "", "gone" if counts[0] else "new", ""
+        figures = (old, new, *rest, *(f"{it:,}" for it in counts))
+    return Row(figures, Span(name, "" if change.is_real else "dim"), figure_style=_style(change))
+
+
 def _row(function: Function, change: Change, unit: str) -> Row:
-    figures = (
+    name = Span(function.name, function.origin if change.is_real else "dim")
+    return Row(_figures(change, unit), name, function.place, figure_style=_style(change))
+
+
+def _figures(change: Change, unit: str) -> tuple[str, ...]:
+    return (
         amount(change.old, unit),
         amount(change.new, unit),
         "+" * (change.growth > 0) + amount(change.growth, unit),
         relative(change),
         "" if change.is_real else _WITHIN_NOISE,
     )
-    name = Span(function.name, function.origin if change.is_real else "dim")
-    return Row(figures, name, function.place, figure_style=_style(change))
 
 
 def _style(change: Change) -> str:
