@@ -26,7 +26,7 @@ _HEAD_BYTES = 4096
 _CONTROL = re.compile(r"[\x00-\x08\x10-\x12]")  # every pprof begins with some; text has none
 
 
-def read(file: BinaryIO) -> ProfileData:
+def read(file: BinaryIO, *, header_only: bool = False) -> ProfileData:
     """pprof, folded stacks or Austin's samples: plain, gzip or zstd."""
     content = b"".join(_chunks(file, MAX_BYTES, "it is"))
     if content.startswith(_GZIP_MAGIC):
@@ -45,7 +45,7 @@ def read(file: BinaryIO) -> ProfileData:
     if not _CONTROL.search(content[:_HEAD_BYTES].decode("latin-1")):
         return folded.decode(content)
     try:
-        return pprof.decode(content)
+        return pprof.decode(content, header_only=header_only)
     except FormatError:
         # Text in UTF-16 or UTF-32 has zero bytes too, but no control characters, and has spaces.
         if _CONTROL.search(head) or not re.search(r"[ \t\r\n]", head):

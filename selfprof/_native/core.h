@@ -75,6 +75,7 @@ enum sp_post {
     SP_REQUEST_ROUTED, /* these three: its number, and its labels as a marshalled dict */
     SP_REQUEST_ENDED,
     SP_SLOW_REQUEST_ENDED,
+    SP_REQUEST_COUNTED, /* when it ended, by CLOCK_MONOTONIC; and its labels, marshalled */
     SP_TASK_WAITED /* nanoseconds; and, marshalled, its thread, its labels and then its frames */
 };
 

@@ -291,7 +291,9 @@ def _troubles(plan: Plan) -> list[str]:
     if not guest.is_guarded:
         found["guard"] = "on this Python, a garbage collection may start on selfprof's thread"
     if _counters.lost_posts:
-        found["posts"] = "the ring was full: some labels, names of threads or waits may be missing"
+        found["posts"] = (
+            "the ring was full: some labels, counts, thread names or waits may be missing"
+        )
     for topic, notice in found.items():
         warn_once(topic, notice)
     return list(found.values())

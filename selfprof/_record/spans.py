@@ -16,13 +16,14 @@ under_way: dict[int, "Span"] = {}
 class Span:
     """While `labels.current` holds `value`, samples belong to this span."""
 
-    __slots__ = ("id", "source", "value")
+    __slots__ = ("id", "outer_labels", "source", "value")
 
     source: object  # the host's object that its labels come from
 
     def __init__(self) -> None:
         self.id = next(_ids)
         self.value = self.id.to_bytes(SPAN_BYTES)
+        self.outer_labels: bytes | None = b""  # that it is counted with; None if it is not counted
         if len(under_way) < _MAX_SPANS:
             under_way[self.id] = self
 

@@ -83,7 +83,7 @@ def _pool_notices(data: ProfileData, cpu_ns: int) -> list[str]:
 
 
 def comparison_notices(comparison: Comparison) -> list[str]:
-    notices = []
+    notices = list(comparison.notices)
     if comparison.old.scale != 1:
         notices.append(f"old values are multiplied by {comparison.old.scale:.3g} to equal the new")
     for name, side in ("old", comparison.old), ("new", comparison.new):

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from selfprof._model import label_keys
 from selfprof._model.profile import WALL, Frame, ProfileData
-from selfprof._reports import gil, heap, resident, terminal
+from selfprof._reports import gil, heap, requests, resident, terminal
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.lines import OwnLine, likely_application, own_lines
 from selfprof._reports.origins import Origins
@@ -66,8 +66,12 @@ def add_report(
     add_header(page, data)
     for notice in origins.notices:
         page.paragraph(f"Note: {notice}", "warning")
-    for key in keys:
-        _add_label(page, data, key, view, rows)
+    counted_keys = requests.counted_keys(data)
+    for key in dict.fromkeys((*keys, *counted_keys)):
+        if key in counted_keys:
+            requests.add_table(page, data, key, rows)
+        else:
+            _add_label(page, data, key, view, rows)
     start_ns, has_heap = data.start_ns if source else None, resident.has_heap(data)
     if lines := own_lines(folded, origins):
         if not (has_heap and view.value_type in heap.COLUMNS):  # the next table has those

@@ -34,6 +34,7 @@ def test_jobs_are_kept_and_labelled_by_name(tmp_path, redis_url, worker):
     run(tool("rq"), "worker", *flags, cwd=tmp_path)
     assert [it.get_status() for it in jobs] == ["finished", "failed", "finished"]
     profile = selfprof.load(tmp_path / "out")
+    assert profile.requests == {"jobs.resize": 2, "jobs.fail": 1}
     for name, truth in ("jobs.resize", 0.4), ("jobs.fail", 0.2):
         seen = seconds_in(profile.filter(labels={"task": name}), name)
         assert abs(seen - truth) <= chance_error(truth, 100) / 2

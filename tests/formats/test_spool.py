@@ -24,7 +24,8 @@ def test_the_committed_spool_of_version_1_is_still_read():
     assert FIXTURE.read_bytes().startswith(b"\x89SPOOL\r\n\1\0\0\0")
     found = list(reader.read(FIXTURE, expect_end=True))
     assert flat(found) == flat(made.everything())
-    assert [it.window for it in found] == [it.window for it in made.everything()]
+    windows = [it.window._replace(counts_requests=False) for it in made.everything()]
+    assert [it.window for it in found] == windows
 
 
 def test_the_committed_spool_of_version_2_is_still_read():

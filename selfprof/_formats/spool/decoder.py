@@ -318,6 +318,8 @@ class Decoder:
             raise IndexError
         notices, types = (*self._lasting_notices, *self._notices), tuple(self._value_types)
         window = Window(*self._process, start_ns, duration_ns, system_ns, notices, types)
+        if self._inflate:
+            window = window._replace(counts_requests=False)
         heap = None
         if self._memory and self._memory.readings:
             window = window._replace(memory=self._memory)

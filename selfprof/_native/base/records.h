@@ -38,6 +38,7 @@ enum marker {
     MARKER_NO_PYTHON,
     MARKER_AWAITING,
     MARKER_POOL,
+    MARKER_REQUESTS,
     MARKERS
 };
 

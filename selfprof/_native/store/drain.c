@@ -15,6 +15,7 @@
 #include "store/marshal.h"
 #include "store/parked.h"
 #include "store/pools.h"
+#include "store/request_counts.h"
 #include "store/requests.h"
 #include "store/subscribers.h"
 #include "store/thread_names.h"
@@ -243,6 +244,8 @@ static void drain_post(const struct post_record *post) {
         thread_names_set((pid_t)post->number, content);
     else if (post->kind == SP_TASK_WAITED)
         drain_task_wait((int64_t)post->number, content);
+    else if (post->kind == SP_REQUEST_COUNTED)
+        request_counts_add((int64_t)post->number, content);
     else if (subscribers_exist())
         requests_post(post->kind, post->number, content, now);
 }
@@ -266,6 +269,7 @@ size_t drain_ring(void) {
         ring_release(&sample_ring);
     }
     size_t bytes = sample_ring.tail - began;
+    request_counts_submit();
     live_catch_up();
     ring_rewind(&sample_ring, USUAL_RING_BYTES);
     return bytes;

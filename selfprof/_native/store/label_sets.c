@@ -1,5 +1,6 @@
 #include "store/label_sets.h"
 
+#include "store/label_keys.h"
 #include "store/marshal.h"
 
 enum {
@@ -38,8 +39,10 @@ static void put_capped(struct label_cap *cap, struct sp_buffer *set, struct byte
     cap->keys.value_size = sizeof(uint64_t);
     uint32_t key_id = cap->keys.count < MAX_KEYS ? table_intern(&cap->keys, key.data, key.size)
                                                  : table_find(&cap->keys, key.data, key.size);
-    if (!key_id)
+    if (!key_id) { /* the symbolizer turns this label into a notice */
+        label_put(set, TAG_TEXT_LABEL, OTHER_LABEL, OTHER_LABEL);
         return;
+    }
     uint64_t *values = table_value(&cap->keys, key_id);
     bool admitted = table_find(&cap->labels, entry.data, entry.size);
     if (!admitted && *values < MAX_VALUES) {
@@ -50,7 +53,7 @@ static void put_capped(struct label_cap *cap, struct sp_buffer *set, struct byte
         buffer_put(set, entry.data, entry.size);
     else
         label_put(set, entry.data[0] == TAG_WAIT_LABEL ? TAG_WAIT_LABEL : TAG_TEXT_LABEL, key,
-                  LITERAL("[other]"));
+                  OTHER_LABEL);
 }
 
 uint32_t label_cap_apply(struct label_cap *cap, uint32_t id) {
@@ -58,12 +61,12 @@ uint32_t label_cap_apply(struct label_cap *cap, uint32_t id) {
     uint32_t *known = buffer_slot(&cap->capped, id);
     if (known && *known)
         return *known;
-    struct bytes entries = table_key(&label_table, id), strings[2];
-    for (size_t at = 0, size; at < entries.size; at += size) {
-        const char *entry = entries.data + at;
-        size = *entry == TAG_NUMBER_LABEL ? entry_strings(entry, sizeof(int64_t), strings, 1)
-                                          : entry_strings(entry, 0, strings, 2);
-        put_capped(cap, &set, (struct bytes){entry, size}, strings[0]);
+    struct bytes rest = table_key(&label_table, id);
+    for (struct label label; label_next(&rest, &label);) {
+        if (label_is_id(label.key))
+            buffer_put(&set, label.entry.data, label.entry.size);
+        else
+            put_capped(cap, &set, label.entry, label.key);
     }
     uint32_t capped = label_sets_intern(&set);
     if (known)

@@ -17,6 +17,7 @@ from selfprof._reports import alignment
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.html.memory import of_memory
+from selfprof._reports.html.requests import of_groups, of_requests
 from selfprof._reports.html.tables import Tables, packed
 from selfprof._reports.lines import likely_application
 from selfprof._reports.origins import Origins
@@ -56,6 +57,7 @@ def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
         "measures": measures,
         "timeline": _timeline(data),
         "memory": of_memory(data, origins),
+        "requests": of_requests(data),
         "detail": detail_of(style, data),
         "application": "" if tables.has_own_code() else printable(likely_application(data) or ""),
         **tables.packed(data.start_ns if source else None),
@@ -71,8 +73,11 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
     lines = alignment.Lines(old, new, _LANDMARK_SAMPLES * max(it.quantum for it in sides))
     tables.add(fold(new, origins), new)  # first, so that functions have their new lines
     tables.add(fold(old, origins), old, lines.place)
-    values = _column(new.samples, -1) + array("d", [0]) * len(old.samples)
-    baseline = array("d", [0]) * len(new.samples) + _column(old.samples, -1, comparison.old.scale)
+    then, now = (
+        array("d", side.weights) if side.weights else _column(data.samples, -1, side.scale)
+        for side, data in zip(sides, (old, new), strict=True)
+    )
+    values, baseline = now + array("d", [0]) * len(then), array("d", [0]) * len(now) + then
     before, after = (summarize(it.data) for it in sides)
     names = [printable(it.name) for it in sides]
     return {
@@ -93,6 +98,7 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
             "newQuantum": comparison.new.quantum,
             "sigmas": NOISE_SIGMAS,
         },
+        "groups": of_groups(comparison),
         "detail": detail_of(comparison.style, old, new),
         **tables.packed(new.start_ns if source else None),
     }

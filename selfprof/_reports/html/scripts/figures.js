@@ -19,9 +19,9 @@ function figureCells(selection, sum, whole = selection.all.weight) {
 function filterRow(cells, view, key, value, change) {
   const isChosen = view.labels.get(key) === value;
   const row = choosableRow(cells, () => {
-    const table = row.closest("table");
+    const card = row.closest("section");
     change(withLabel(view, key, isChosen ? undefined : value));
-    table.querySelector("tbody tr")?.focus();
+    card.querySelector("tbody tr")?.focus();
   });
   row.setAttribute("aria-current", isChosen);
   return row;

@@ -76,6 +76,7 @@ class Report {
     this.ownLines.show(view.detail === "folded" ? selection : new Selection(profile, folded));
     this.filters.show(selection);
     showSplits(selection);
+    showRequests(selection, this.change);
     showProcesses(selection, this.change);
     showGil(selection, this.change);
   }

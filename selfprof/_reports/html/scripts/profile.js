@@ -33,6 +33,8 @@ async function loadProfile() {
     ...levels.map((level) => replace(level, "rests", Rests)),
     ...[...profile.measures, ...profile.splits].map((it) => replace(it, "values", Float64Array)),
     ...profile.splits.map((it) => replace(it, "parts", Uint32Array)),
+    replace(profile.requests, "labels", Uint32Array),
+    ...["numbers", "times"].map((key) => replace(profile.requests, key, Float64Array)),
     replace(profile.timeline, "times", Float64Array),
     replace(profile.comparison, "baseline", Float64Array),
   ]);
