@@ -8,6 +8,7 @@
 #include "sampling/own_threads.h"
 #include "sampling/stack.h"
 #include "sampling/threads.h"
+#include "sampling/waits.h"
 #include "store/drain.h"
 #include "store/codes.h"
 #include "store/pools.h"
@@ -132,9 +133,9 @@ static void note_python_state(uintptr_t state, pid_t tid) {
 }
 
 /* Searching reads every thread's state, and many threads never have one: so try ever less often. */
-static uintptr_t python_state_of(struct account *account, struct thread *thread) {
+static void find_python_state(struct account *account, struct thread *thread) {
     if (thread->python_state && pystate_tid(thread->python_state) == thread->tid)
-        return thread->python_state;
+        return;
     thread->python_state = 0;
     if (!searched && account->time_ns >= account->next_search_ns) {
         searched = true;
@@ -142,62 +143,15 @@ static uintptr_t python_state_of(struct account *account, struct thread *thread)
         account->search_pause_ns += account->search_pause_ns < SECOND ? 20 * MILLISECOND : 0;
         account->next_search_ns = account->time_ns + account->search_pause_ns;
     }
-    return thread->python_state;
-}
-
-/* Under gVisor a clock moves in steps of 10 ms, and so misses a thread that runs only briefly. */
-static uint64_t fingerprint_of(const struct thread *thread) {
-    return kernel_traits()->is_gvisor ? pystate_fingerprint(thread->python_state) : 0;
 }
 
 static bool has_run(const struct account *account, const struct thread *thread, int64_t cpu_ns) {
-    return cpu_ns != account->cpu_ns || fingerprint_of(thread) != account->fingerprint;
-}
-
-/* The stack of a thread that is off the CPU, or NULL if it ran meanwhile. */
-static struct sample_record *read_wait(struct account *account, struct thread *thread) {
-    /* Under gVisor, /proc is slow, and tells nothing of a wait. */
-    bool is_gvisor = kernel_traits()->is_gvisor;
-    struct thread_status status =
-        is_gvisor ? (struct thread_status){0} : procfs_status(thread->tid);
-    clockid_t clock = thread_clock(thread->tid, CLOCK_EXACT);
-    if (clock_ns(clock) != account->cpu_ns)
-        return NULL;
-    bool pinned = status.sp >= thread->stack_low && status.sp < thread->stack_high;
-    memory_begin(&stack->memory, status.sp, pinned ? thread->stack_high : status.sp, true);
-    stack->memory.syscalls_left += 16 * MAX_PYTHON_FRAMES;
-    stack->native_count = 0;
-    if (config.native && status.pc)
-        stack->native_count = unwind_from_syscall(
-            (struct unwind_scratch *)stack->unwind_scratch, &stack->memory, status.pc, status.sp,
-            stack->native, MAX_NATIVE_FRAMES, &stack->native_stop);
-    uintptr_t state = python_state_of(account, thread);
-    account->fingerprint = fingerprint_of(thread);
-    stack_complete(stack, state);
-    stack_add_caller(stack, __atomic_load_n(&thread->caller, __ATOMIC_SEQ_CST));
-    struct sample_record *wait =
-        !has_run(account, thread, clock_ns(clock)) ? malloc(stack_record_size(stack, 0)) : NULL;
-    if (!wait)
-        return NULL;
-    *wait = (struct sample_record){
-        .tid = (uint32_t)thread->tid,
-        .count = 1,
-        .state = status.runnable                ? STATE_RUNNABLE
-                 : pystate_is_gil(status.futex) ? STATE_GIL
-                                                : STATE_BLOCKED,
-    };
-    stack_write(stack, 0, wait);
-    uintptr_t holder = wait->state == STATE_GIL ? pystate_gil_holder() : 0;
-    if (holder && holder != thread->python_state) {
-        memory_begin(&stack->memory, 0, 0, true);
-        wait->holder_tid = (uint32_t)pystate_tid(holder);
-        wait->holder = pyframes_glimpse(&stack->python, &stack->memory, holder);
-    }
-    return wait;
+    return cpu_ns != account->cpu_ns || waits_fingerprint(thread) != account->fingerprint;
 }
 
 static void find_wait(struct account *account, struct thread *thread) {
-    struct sample_record *wait = read_wait(account, thread);
+    find_python_state(account, thread);
+    struct sample_record *wait = waits_read(stack, thread, account->cpu_ns, &account->fingerprint);
     if (!wait)
         return;
     report(account->wait);
@@ -292,13 +246,14 @@ int64_t wall_look(void) {
 
 static void look_at_possible_caller(uintptr_t state, pid_t tid) {
     struct thread *thread = threads_find(tid);
-    struct account account = {.cpu_ns = clock_ns(thread_clock(tid, CLOCK_EXACT))};
-    if (!thread || account.cpu_ns < 0)
+    int64_t cpu_ns = clock_ns(thread_clock(tid, CLOCK_EXACT));
+    if (!thread || cpu_ns < 0)
         return;
     thread->python_state = state;
-    int64_t progress = account.cpu_ns ^ (int64_t)(fingerprint_of(thread) >> 1);
+    uint64_t fingerprint = waits_fingerprint(thread);
+    int64_t progress = cpu_ns ^ (int64_t)(fingerprint >> 1);
     struct sample_record *wait =
-        pools_extend_wait(tid, progress) ? NULL : read_wait(&account, thread);
+        pools_extend_wait(tid, progress) ? NULL : waits_read(stack, thread, cpu_ns, &fingerprint);
     if (!wait)
         return;
     drain_ring(); /* it holds the descriptions of the wait's code */

@@ -1,0 +1,16 @@
+/* Reading the stack of a thread that is off the CPU, without signalling it. Not signal context. */
+#pragma once
+
+#include "sampling/stack.h"
+#include "sampling/thread.h"
+
+/* Under gVisor a clock moves in steps of 10 ms, and so misses a thread that runs only briefly.
+ * There this changes when the thread's Python code moves on. Elsewhere it is 0. */
+uint64_t waits_fingerprint(const struct thread *);
+
+/* Where the thread waits, as a sample with no time, which the caller frees. NULL if the thread has
+ * run since its CLOCK_EXACT stood at `cpu_ns`. The stack has Python frames if `python_state` is
+ * set, and the descriptions of their code go to the ring. `fingerprint` gets the thread's, if the
+ * stack was read. A thread that is in the table needs `threads_lock`. */
+struct sample_record *waits_read(struct stack *scratch, const struct thread *, int64_t cpu_ns,
+                                 uint64_t *fingerprint);
