@@ -10,7 +10,7 @@ with standard_library():
 
     from selfprof._analysis.profile import Profile, Sample
     from selfprof._model.profile import Frame
-    from selfprof._profiler.api import profile, snapshot, start, stats, stop
+    from selfprof._profiler.api import dump, profile, snapshot, start, stats, stop
     from selfprof._record.labels import labels
     from selfprof._support.errors import Error, FormatError, OptionError, UnsupportedError
 
@@ -25,6 +25,7 @@ __all__ = [
     "Profile",
     "Sample",
     "UnsupportedError",
+    "dump",
     "labels",
     "load",
     "merge",

@@ -18,6 +18,7 @@ _COMMANDS = {
     "report": "show, filter, merge or convert profiles",
     "diff": "compare two profiles",
     "top": "watch a running program through its spool",
+    "dump": "show what every thread and task of a running server is doing now",
     "doctor": "say what this machine allows, and how to get the rest",
 }
 _LAUNCHERS = ("run", "record")

@@ -14,6 +14,7 @@
 #include "sampling/own_threads.h"
 #include "sampling/threads.h"
 #include "sampling/wall.h"
+#include "store/answering.h"
 #include "store/codes.h"
 #include "store/drain.h"
 #include "store/pools.h"
@@ -72,6 +73,7 @@ const char *sp_prepare(void) {
     drain_ring();
     pools_clear();
     codes_clear();
+    answering_forget();
     thread_names_clear();
     memset(&counters, 0, sizeof counters);
     post_allow(true);
@@ -116,12 +118,14 @@ void sp_stop(void) {
 }
 
 const char *sp_own_threads_start(uintptr_t exporter) {
-    struct job waits = {"selfprof-waits",
-                        config.wall || config.pools ? watcher_look_at_waits : NULL};
-    if (waits.run)
+    struct job jobs[MAX_JOBS] = {
+        {"selfprof-watch", watcher_run},
+        {"selfprof-waits", config.wall || config.pools ? watcher_look_at_waits : NULL},
+        {"selfprof-dump", answering_is_wanted() ? answering_run : NULL},
+    };
+    if (jobs[1].run || jobs[2].run)
         kernel_try_leaving_descriptors();
-    bool started = own_threads_start((struct job){"selfprof-watch", watcher_run}, waits, exporter);
-    return started ? NULL : "a thread could not be started";
+    return own_threads_start(jobs, exporter) ? NULL : "a thread could not be started";
 }
 
 struct sp_counters *sp_counters(void) {

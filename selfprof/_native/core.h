@@ -79,6 +79,32 @@ enum sp_post {
     SP_TASK_WAITED /* nanoseconds; and, marshalled, its thread, its labels and then its frames */
 };
 
+/* The values of a row of a snapshot, which stands for one thread. */
+enum sp_thread_value {
+    SP_THREAD_ID,
+    SP_THREAD_STATE, /* running, runnable, gil or blocked */
+    SP_THREAD_SOURCE,
+    SP_THREAD_GIL,
+    SP_THREAD_REQUEST,
+    SP_THREAD_TIME, /* when the snapshot began, by CLOCK_MONOTONIC */
+    SP_THREAD_VALUES
+};
+
+/* How much of its stack was read. */
+enum sp_source {
+    SP_WHOLE_STACK,
+    SP_ASKING_THREAD, /* these two have no native frames */
+    SP_PYTHON_STACK,
+    SP_NO_STACK
+};
+
+enum sp_gil {
+    SP_NO_GIL, /* in this interpreter */
+    SP_LACKS_GIL,
+    SP_HOLDS_GIL,
+    SP_HELD_GIL /* when the snapshot began, but no longer once the thread had been read */
+};
+
 struct sp_buffer {
     char *data;
     size_t size, capacity;
@@ -101,6 +127,7 @@ struct sp_counters {
     uint64_t own_threads_missing; /* 1 while they could not be started again after a fork */
     uint64_t activity; /* in wall mode: how often a look has found that a thread had run */
     uint64_t summons; /* how often the watcher has woken the exporter with a question or bad news */
+    uint64_t dumps_asked; /* by way of the bell */
     uint64_t heap_samples;
     uint64_t heap_lost_bytes, heap_untracked_bytes; /* no room for the stack; or for the block */
     uint64_t heap_unhooked_libraries, heap_python_unhooked;
@@ -180,7 +207,7 @@ void sp_describe(uint32_t subscriber, const char *preamble, size_t preamble_size
 /* Bring the counters and all streams up to now. `settle` also closes the waits under way. */
 void sp_flush(bool settle);
 
-/* The next three fill a buffer that starts zeroed, and that must be released. */
+/* The next four fill a buffer that starts zeroed, and that must be released. */
 
 /* Balanced totals, as a segment of a spool. `request` is for the form SP_BY_REQUEST. */
 void sp_take(uint32_t subscriber, enum sp_part, uint64_t request, struct sp_buffer *out);
@@ -190,6 +217,9 @@ void sp_list_unlabelled(bool settle, struct sp_buffer *out);
 
 /* The addresses (uint64_t) of generated and kernel code that a stream has written unnamed. */
 void sp_take_unnamed(uint32_t subscriber, struct sp_buffer *out);
+
+/* Where every thread is now, as a segment that begins with these entries. Empty while stopped. */
+void sp_take_snapshot(const char *preamble, size_t preamble_size, struct sp_buffer *out);
 
 void sp_release(struct sp_buffer *);
 
@@ -202,11 +232,17 @@ void sp_append(uint32_t subscriber, const char *entries, size_t size);
 
 struct sp_health sp_health(uint32_t subscriber);
 
+/* Write such a snapshot to this directory whenever the bell there is rung, once our threads have
+ * been started; an empty name ends that. And ring a bell. store/answering.h has the protocol. */
+void sp_answer_in(const char *directory, size_t directory_size, const char *preamble,
+                  size_t preamble_size);
+bool sp_ring_bell(int descriptor);
+
 /* The address never changes. */
 struct sp_counters *sp_counters(void);
 
-/* Our threads: the watcher, another that looks at waits, and the exporter, which calls the Python
- * callable `exporter(turn)` each time that it is woken. */
+/* Our threads: the watcher, one that looks at waits, one that answers the bell, and the exporter,
+ * which calls the Python callable `exporter(turn)` each time that it is woken. */
 const char *sp_own_threads_start(uintptr_t exporter);
 void sp_own_threads_stop(void);
 

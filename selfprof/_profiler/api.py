@@ -77,6 +77,19 @@ def stats() -> dict[str, Any]:
     return dict(sampler.current().stats()) if sampler else {"running": False}
 
 
+def dump() -> str:
+    """Where every thread and asyncio task is now, as text. It shows no variables.
+
+    It needs no `start()`, and then leaves nothing running.
+    """
+    with standard_library():
+        require_extension()
+        from selfprof._profiler.dumping import dump_this_process
+        from selfprof._reports.dump import render
+
+    return render(dump_this_process())
+
+
 class profile:
     """Profile a `with` block, with the options of `start()`. Afterwards `.profile` has the result.
 

@@ -15,9 +15,27 @@ from selfprof._web.service import Service
 
 PATH = "/debug/pprof/profile"
 _SHOWN_OF_HEAP = {"/debug/pprof/heap": INUSE_SPACE, "/debug/pprof/allocs": ALLOC_SPACE}
-PATHS = frozenset([PATH, *_SHOWN_OF_HEAP])
+_INDEX, _THREADS = "/debug/pprof/", "/debug/pprof/threads"
+PATHS = frozenset([PATH, _INDEX, _THREADS, *_SHOWN_OF_HEAP])
+_TEXT = "text/plain; charset=utf-8"
 _DEFAULT_SECONDS = 30
 _MAX_TEXT = 4096  # of a query or a header
+_PAGE = """<!doctype html>
+<meta charset="utf-8">
+<title>selfprof</title>
+<h1>selfprof</h1>
+<p>Each of these covers all workers of this server.</p>
+<ul>
+<li><a href="threads">threads</a>: what every thread and task is doing now</li>
+<li><a href="profile?format=html">profile</a>: the last {default} seconds, or with
+<code>seconds=N</code> up to {most} (<a href="profile">as pprof</a>)</li>
+{memory}</ul>
+"""
+_MEMORY_LINKS = """\
+<li><a href="heap?format=html">heap</a>: the memory in use (<a href="heap">as pprof</a>)</li>
+<li><a href="allocs?format=html">allocs</a>: all allocations (<a href="allocs">as pprof</a>)</li>
+"""
+_NO_MEMORY = "<li>heap and allocs need the option <code>memory</code></li>\n"
 _SCRAPERS = ("Alloy", "GrafanaAgent")  # how the User-Agent of those that feed Pyroscope begins
 
 
@@ -36,6 +54,10 @@ def answer(
         return _error(HTTPStatus.UNAUTHORIZED, text, ("WWW-Authenticate", 'Basic realm="selfprof"'))
     if method != "GET":
         return _error(HTTPStatus.METHOD_NOT_ALLOWED, "only GET is allowed", ("Allow", "GET"))
+    if path == _INDEX:
+        memory = _MEMORY_LINKS if service.options.memory else _NO_MEMORY
+        page = _PAGE.format(default=_DEFAULT_SECONDS, most=MAX_SECONDS, memory=memory)
+        return _profile(page.encode(), as_html=True)
     try:
         seconds, as_html = _parse(query)
     except OptionError as error:
@@ -48,6 +70,8 @@ def answer(
         worker = service.worker()
         if worker is None:
             raise Error(f"this process is not profiled: {service.problem}")
+        if path == _THREADS:
+            return _answer(HTTPStatus.OK, _TEXT, worker.dump_all_workers().encode())
         form = {"as_html": as_html, "is_scrape": agent.startswith(_SCRAPERS) and not as_html}
         if shown:
             return _profile(worker.history().heap(seconds, shown, **form), as_html)
@@ -107,7 +131,7 @@ def _profile(body: bytes, as_html: bool) -> Answer:
 def _error(status: HTTPStatus, text: str, *headers: tuple[str, str]) -> Answer:
     """`go tool pprof` shows the text only with this type and this header."""
     body = f"selfprof: {text}\n".encode(errors="backslashreplace")
-    return _answer(status, "text/plain; charset=utf-8", body, ("X-Go-Pprof", "1"), *headers)
+    return _answer(status, _TEXT, body, ("X-Go-Pprof", "1"), *headers)
 
 
 def _answer(status: HTTPStatus, kind: str, body: bytes, *more: tuple[str, str]) -> Answer:

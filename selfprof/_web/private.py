@@ -11,6 +11,7 @@ from selfprof._support.errors import Error
 from selfprof._support.system import os, time
 from selfprof._web import servers
 
+USUAL_PARENTS = ("/tmp", "/dev/shm")
 _NAME = r"selfprof-history-\d+-(\d+)-(\d+)-\d+"
 
 
@@ -18,7 +19,7 @@ class PrivateDirectory:
     def __init__(self) -> None:
         self._name = f"selfprof-history-{os.geteuid()}-{servers.identity()}"
         chosen = os.environ.get("TMPDIR")
-        self._parents = [os.path.abspath(chosen)] if chosen else ["/tmp", "/dev/shm"]
+        self._parents = [os.path.abspath(chosen)] if chosen else USUAL_PARENTS
 
     @contextmanager
     def opened(self, *, make: bool = True) -> Iterator[int]:
@@ -59,6 +60,27 @@ class PrivateDirectory:
                             _remove(entry.path)
 
 
+def existing(parents: list[str]) -> Iterator[tuple[str, int]]:
+    """The paths of this user's servers' directories, each with the pid of the server's master."""
+    for parent in parents:
+        names = []
+        with suppress(OSError):
+            names = os.listdir(parent)
+        for name in names:
+            found = re.fullmatch(_NAME, name)
+            if found and name.startswith(f"selfprof-history-{os.geteuid()}-"):
+                yield os.path.join(parent, name), int(found[2])
+
+
+@contextmanager
+def opened(path: str) -> Iterator[int]:
+    descriptor = _open(path)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def is_alive(pid: int) -> bool:
     try:
         os.kill(pid, 0)
@@ -80,11 +102,8 @@ def _open(path: str) -> int:
 
 def _remove(path: str) -> None:
     with suppress(OSError):
-        descriptor = _open(path)
-        try:
+        with opened(path) as descriptor:
             for name in os.listdir(descriptor):
                 with suppress(FileNotFoundError):
                     os.unlink(name, dir_fd=descriptor)
-        finally:
-            os.close(descriptor)
         os.rmdir(path)

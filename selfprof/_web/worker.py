@@ -15,7 +15,7 @@ from selfprof._web.failures import attempt
 from selfprof._web.request import Request
 
 if TYPE_CHECKING:  # each is imported only if the options ask for it
-    from selfprof._web import history, slow
+    from selfprof._web import dumps, history, slow
     from selfprof._web.history import History
 
 _cleans_up = False
@@ -23,14 +23,14 @@ _cleans_up = False
 
 def prepare(options: Options) -> None:
     """In any process, a master too. One that never serves may still be the last to exit."""
-    global history, slow, _cleans_up
+    global dumps, history, slow, _cleans_up
     if options.output:
         with suppress(Error):  # the worker will report it
             session.import_all_for(options)
     if options.slow_requests:
         from selfprof._web import slow
     if options.token:
-        from selfprof._web import history
+        from selfprof._web import dumps, history
 
         if not _cleans_up:
             _cleans_up = True
@@ -38,11 +38,12 @@ def prepare(options: Options) -> None:
 
 
 class Worker(sampler.Client):
-    """An output, the history and slow requests each go on if another of them fails."""
+    """An output, the history, dumps and slow requests each go on if another of them fails."""
 
     def __init__(self, options: Options, finish: Callable[..., None]) -> None:
         self.options = options
         self._history: History | None = None
+        self._answerer: dumps.Answerer | None = None
         self._slow: slow.SlowRequests | None = None
         self._sampler = sampler.current()
         self._sampler.subscribe(self)
@@ -50,6 +51,8 @@ class Worker(sampler.Client):
         servers.watch(lambda: finish(for_good=False))
         if options.token:
             self._history = attempt("history", history.join, options)
+        if self._history:  # they share a directory, and so the warning if that cannot be used
+            self._answerer = attempt("history", dumps.Answerer, options)
         if options.slow_requests:
             self._slow = attempt("slow requests", slow.SlowRequests, options)
         if options.output:
@@ -69,7 +72,14 @@ class Worker(sampler.Client):
             raise Error("this process keeps no history")
         return self._history
 
+    def dump_all_workers(self) -> str:
+        if self._answerer is None:
+            raise Error("this process answers no dumps")
+        return self._answerer.dump_all_workers()
+
     def finish(self) -> None:
+        if self._answerer:
+            attempt("dump", self._answerer.leave)
         if self._history:
             attempt("history", self._history.leave)
         if self._slow:

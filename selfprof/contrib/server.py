@@ -1,4 +1,4 @@
-"""/debug/pprof/profile for a program that has no web framework."""
+"""The routes under /debug/pprof/, for a program that has no web framework."""
 
 import os
 import socket
@@ -45,7 +45,7 @@ class Server:
 
 
 def serve(port: int = 6060, host: str = "127.0.0.1", **options: Any) -> Server:
-    """Sample this process from now on, and serve /debug/pprof/profile from a thread.
+    """Sample this process from now on, and serve /debug/pprof/ from a thread.
 
     It takes the options of the middleware, and needs `token`. Port 0 picks a free one.
     Raises selfprof.Error if the options or the address cannot be used.

@@ -1,5 +1,6 @@
 #include "sampling/own_threads.h"
 
+#include <errno.h>
 #include <poll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -9,9 +10,10 @@
 #include "sampling/thread.h"
 
 enum {
-    MAX_OWN_THREADS = 12, /* three, and those of earlier turns that have yet to end */
-    MAX_JOBS = 2,
+    MAX_OWN_THREADS = 16, /* four, and those of earlier turns that have yet to end */
     STACK_BYTES = 4 << 20,
+    FUTEX_WAIT_SHARED = 0,
+    FUTEX_WAKE_SHARED = 1,
     FUTEX_WAIT_PRIVATE = 128,
     FUTEX_WAKE_PRIVATE = 129,
 };
@@ -77,7 +79,28 @@ bool own_threads_wait_for_look(uint32_t own_turn, int64_t ns, bool *wanted) {
     return __atomic_load_n(&turn, __ATOMIC_SEQ_CST) == own_turn;
 }
 
+static void *shared_word; /* that a thread sleeps on, or NULL */
+
+bool own_threads_wait_on_shared(uint32_t own_turn, void *word, uint32_t value, int64_t ns) {
+    struct timespec timeout = to_timespec(ns);
+    __atomic_store_n(&shared_word, word, __ATOMIC_SEQ_CST);
+    bool failed = __atomic_load_n(&turn, __ATOMIC_SEQ_CST) == own_turn &&
+                  syscall(SYS_futex, word, FUTEX_WAIT_SHARED, value, &timeout) < 0 &&
+                  errno != EAGAIN && errno != ETIMEDOUT && errno != EINTR;
+    __atomic_compare_exchange_n(&shared_word, &word, NULL, false, __ATOMIC_SEQ_CST,
+                                __ATOMIC_SEQ_CST);
+    return own_threads_wait(own_turn, failed ? ns : 0);
+}
+
+/* The word is not ours to change, so a thread that is about to sleep can miss this. */
+static void wake_from_shared(void) {
+    void *word = __atomic_load_n(&shared_word, __ATOMIC_SEQ_CST);
+    if (word)
+        syscall(SYS_futex, word, FUTEX_WAKE_SHARED, MAX_OWN_THREADS);
+}
+
 static void wake_watchers(void) {
+    wake_from_shared();
     syscall(SYS_futex, &turn, FUTEX_WAKE_PRIVATE, MAX_OWN_THREADS);
     own_threads_ask_for_look();
 }
@@ -193,8 +216,8 @@ static bool launch_if_wanted(void) {
     if (!exporter || pauses)
         return true;
     bool started = true;
-    for (size_t i = 0; i < MAX_JOBS && jobs[i].run; i++)
-        started &= launch(jobs[i]);
+    for (size_t i = 0; i < MAX_JOBS; i++)
+        started &= !jobs[i].run || launch(jobs[i]);
     started &= launch((struct job){"selfprof", run_exporter});
     counters.own_threads_missing = !started;
     return started;
@@ -211,19 +234,19 @@ static void end_turn_and_wait(void) {
     for (size_t i = 0; i < MAX_OWN_THREADS; i++) {
         while (tids[i] && waited < PATIENCE && clock_ns(thread_clock(tids[i], CLOCK_EXACT)) >= 0) {
             usleep(waited < MILLISECOND ? 20 : 500);
+            wake_from_shared();
             waited = clock_ns(CLOCK_MONOTONIC) - began;
         }
     }
 }
 
-bool own_threads_start(struct job watcher, struct job waits, uintptr_t callable) {
+bool own_threads_start(const struct job wanted[MAX_JOBS], uintptr_t callable) {
     pthread_mutex_lock(&own_threads_lock);
-    if (!exporter) {
+    if (!exporter)
         end_turn();
-        jobs[0] = watcher;
-    }
-    if (!jobs[1].run || !exporter)
-        jobs[1] = waits;
+    for (size_t i = 0; i < MAX_JOBS; i++)
+        if (!jobs[i].run || !exporter)
+            jobs[i] = wanted[i];
     exporter = callable;
     wake_watchers();
     bool started = launch_if_wanted();
@@ -313,6 +336,7 @@ void own_threads_after_fork(void) {
     for (size_t i = 0; i < MAX_OWN_THREADS; i++)
         slots[i].tid = 0;
     turn++;
+    shared_word = NULL;
     exporter = 0;
     due_ns = NEVER;
     pauses = 0;

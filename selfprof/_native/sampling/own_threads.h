@@ -14,13 +14,17 @@ extern pthread_mutex_t own_threads_lock; /* taken last, and never held while wai
 /* Taken first. The exporter holds it unless it is asleep, and so whenever it touches the GIL. */
 extern pthread_mutex_t exporter_gate;
 
+enum {
+    MAX_JOBS = 3 /* besides the exporter's */
+};
+
 struct job {
     const char *name;
     void (*run)(uint32_t turn);
 };
 
-/* Starts those that are not running, and wakes the rest. `waits` may be empty. */
-bool own_threads_start(struct job watcher, struct job waits, uintptr_t exporter);
+/* Starts those that are not running, and wakes the rest. A job may have no function. */
+bool own_threads_start(const struct job jobs[MAX_JOBS], uintptr_t exporter);
 
 /* Call what sp_call_for_attention was given. It has the form of a pending call. */
 int own_threads_call_for_attention(void *unused);
@@ -34,6 +38,10 @@ void own_threads_rouse(void);
 
 /* The same, but it also ends early for a look that is asked for, and says whether one was. */
 bool own_threads_wait_for_look(uint32_t turn, int64_t ns, bool *wanted);
+
+/* The same, but it ends early when another process changes this word of a mapped file, and wakes
+ * it. Only one job may do this. */
+bool own_threads_wait_on_shared(uint32_t turn, void *word, uint32_t value, int64_t ns);
 
 /* Signal context. */
 void own_threads_ask_for_look(void);

@@ -38,7 +38,8 @@ void by_request_expire(struct by_request *all) {
             drop(all, id);
 }
 
-const char *by_request_take(struct by_request *all, uint64_t number, struct sp_buffer *rows) {
+const char *by_request_take(struct by_request *all, uint64_t number, bool forgets,
+                            struct sp_buffer *rows) {
     const struct request *request = requests_find(number);
     const char *notice = request && all->crowded_ns >= request->first_ns ? crowded : NULL;
     uint32_t id = table_find(&all->totals, &number, sizeof number);
@@ -51,7 +52,8 @@ const char *by_request_take(struct by_request *all, uint64_t number, struct sp_b
         requests_label(&ITEMS(struct row, rows)[i]);
     }
     notice = !notice && totals->thinned ? THINNED_NOTICE : notice;
-    drop(all, id);
+    if (forgets)
+        drop(all, id);
     return notice;
 }
 

@@ -15,8 +15,9 @@ void by_request_add(struct by_request *, const struct totals *empty, const struc
 /* Drop the requests that have ended without being slow. */
 void by_request_expire(struct by_request *);
 
-/* Appends the request's rows, with its labels, and forgets them. Returns a notice, or NULL. */
-const char *by_request_take(struct by_request *, uint64_t request, struct sp_buffer *rows);
+/* Appends the request's rows, with its labels. Returns a notice, or NULL. */
+const char *by_request_take(struct by_request *, uint64_t request, bool forgets,
+                            struct sp_buffer *rows);
 
 void by_request_mark(struct by_request *);
 void by_request_clear(struct by_request *);

@@ -1,0 +1,94 @@
+"""selfprof.dump(), on every interpreter."""
+
+import sys
+
+import pytest
+from support import run_program
+
+THREADS = """
+import asyncio, hashlib
+
+lock = threading.Lock()
+lock.acquire()
+
+def wait_for_lock(secret="the value of a variable"):
+    with selfprof.labels(customer="a\\x1b[2Jb"):
+        lock.acquire()
+
+def compute():
+    hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+
+async def forever():
+    await asyncio.Event().wait()
+
+def groups_in(text, name):
+    return [it for it in text.split("\\n\\n") if f"    __main__.{name}  " in it]
+
+def dump_until(condition):
+    while not condition(text := selfprof.dump()):
+        time.sleep(0.01)
+    return text
+
+def begin(function, name):
+    threading.Thread(target=function, name=name, daemon=True).start()
+"""
+
+
+@pytest.mark.parametrize("started", [False, True])
+def test_it_shows_every_thread_and_task_and_changes_nothing(tmp_path, started):
+    source = """
+async def main():
+    tasks = [asyncio.create_task(forever(), name=f"idle-{it}") for it in range(2)]
+    await asyncio.sleep(0)
+    return dump_until(lambda it: "3 threads, blocked" in it and "pbkdf2_hmac" in it)
+
+def state():
+    with open("/proc/self/timers") as timers:
+        return [sorted(os.listdir("/proc/self/task")), timers.read(), selfprof.stats()["running"]]
+
+for number in range(3):
+    begin(wait_for_lock, f"waiter-{number}")
+begin(compute, "busy")
+if sys.argv[1] == "True":
+    selfprof.start()
+before = state()
+text = asyncio.run(main())
+while state() != before:  # a thread that has ended is listed a little longer
+    time.sleep(0.01)
+if sys.argv[1] == "True":
+    selfprof.stop()
+names = ("wait_for_lock", "compute", "forever", "main")
+print(json.dumps([text, *(groups_in(text, it) for it in names)]), flush=True)
+os._exit(0)
+"""
+    text, (waiters,), (busy,), (idle,), (own,) = run_program(tmp_path, THREADS + source, started)
+    assert text.splitlines()[0].endswith(" threads, 3 tasks")
+    assert ("The GIL is " in text) == ("t" not in sys.abiflags)
+    assert waiters.startswith("3 threads, blocked\n")
+    assert all(f"  waiter-{it} (thread " in waiters for it in range(3))
+    assert waiters.count("customer=a\\x1b[2Jb") == 3
+    assert "lock.acquire" in waiters.partition("__main__.wait_for_lock")[0]
+    assert "pbkdf2_hmac" in busy.partition("__main__.compute")[0]
+    assert idle.startswith("2 tasks, suspended\n  idle-0 (on thread ")
+    heading, _, frame, *_ = own.splitlines()
+    assert (heading, frame.split()[0]) == ("1 thread, taking this dump", "__main__.dump_until")
+    assert "the value of a variable" not in text
+
+
+def test_a_thread_that_gives_no_sample_shows_its_python_frames(tmp_path):
+    source = """
+import signal
+
+def deaf():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    compute()
+
+signal.signal(signal.SIGPROF, lambda *_: None)  # as another profiler would
+begin(deaf, "deaf")
+text = dump_until(lambda it: groups_in(it, "compute") and "could not be read" in it)
+print(json.dumps(groups_in(text, "compute")), flush=True)
+os._exit(0)
+"""
+    (group,) = run_program(tmp_path, THREADS + source)
+    assert "__main__.deaf" in group
+    assert "(native frames could not be read)" in group
