@@ -33,8 +33,11 @@ class Directory:
         except OSError as error:
             raise Error(f"cannot make the directory {self._path}: {error.strerror}") from None
 
-    def deliver(self, data: ProfileData, remark: str = "") -> None:
-        """`remark` ends the name of a slow request's profile."""
+    def deliver(self, data: ProfileData) -> None:
+        self.write(data)
+
+    def write(self, data: ProfileData, remark: str = "") -> str:
+        """Returns the file's path. `remark` ends the name of a slow request's profile."""
         content = writer.encode(data)
         if len(content) > self._max_bytes:
             raise Error(f"a profile of {len(content)} bytes is over max_bytes, and was dropped")
@@ -42,7 +45,8 @@ class Directory:
         name = f"selfprof-{stamp}-{os.getpid()}-{self._nonce}-{next(self._numbers):06}{remark}"
         self._make()
         self._trim(self._max_bytes - len(content))
-        write_atomically(os.path.join(self._path, name + PPROF), content)
+        write_atomically(path := os.path.join(self._path, name + PPROF), content)
+        return path
 
     def close(self) -> None:
         self._trim(self._max_bytes)  # processes that end together each made room only for one

@@ -6,6 +6,7 @@ A sample carries only the span's id. `posts` gives the store the labels of that 
 from itertools import count
 
 from selfprof._record.labels import SPAN_BYTES
+from selfprof._support.system import time
 
 _MAX_SPANS = 200_000  # beyond this many at once, new ones get their labels only when they end
 
@@ -21,7 +22,8 @@ class Span:
     source: object  # the host's object that its labels come from
 
     def __init__(self) -> None:
-        self.id = next(_ids)
+        # It is the time of the start, to 65 us, so that a dump can tell the age without Python.
+        self.id = time.monotonic_ns() & ~0xFFFF | next(_ids) & 0xFFFF
         self.value = self.id.to_bytes(SPAN_BYTES)
         self.outer_labels: bytes | None = b""  # that it is counted with; None if it is not counted
         if len(under_way) < _MAX_SPANS:

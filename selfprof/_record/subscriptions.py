@@ -38,7 +38,7 @@ class Subscription:
             raise Error("cannot sample: there is not enough memory")
 
     def describe(self, period: int, notices: tuple[str, ...]) -> None:
-        command = _command()
+        command = program_name()
         if (period, notices, command) == self._description:
             return
         self._description, options, pid = (period, notices, command), self.options, os.getpid()
@@ -85,9 +85,11 @@ class TotalsByRequest(Subscription):
     def __init__(self, options: Options, max_bytes_each: int) -> None:
         super().__init__(options._replace(memory=False), lib.SP_BY_REQUEST, max_bytes_each)
 
-    def take(self, span_id: int) -> bytes:
-        """Of a span that has ended as a slow one."""
-        return fetch(lib.sp_take, self._number, lib.SP_WHOLE, span_id)
+    def take(self, span_id: int, *, forget: bool) -> bytes:
+        """Of a span that is under way, or has ended as a slow one."""
+        return fetch(
+            lib.sp_take, self._number, lib.SP_INTERVAL if forget else lib.SP_WHOLE, span_id
+        )
 
 
 class Stream(Subscription):
@@ -134,7 +136,7 @@ def name_program(name: str) -> None:
     _launched[:] = [valid_text(name, 200)]
 
 
-def _command() -> str:
+def program_name() -> str:
     """The program's name. Its arguments may be secret."""
     if _launched:
         return _launched[0]

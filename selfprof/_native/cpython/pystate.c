@@ -220,6 +220,16 @@ uintptr_t pystate_gil_holder(void) {
     return gil ? *(const volatile uintptr_t *)&((struct _gil_runtime_state *)gil)->last_holder : 0;
 }
 
+pid_t pystate_gil_owner(void) {
+    const volatile struct _gil_runtime_state *it = (void *)gil;
+#ifdef Py_GIL_DISABLED
+    it = it && it->enabled ? it : NULL;
+#endif
+    if (!it)
+        return -1;
+    return *(const volatile int *)&it->locked > 0 ? pystate_tid(pystate_gil_holder()) : 0;
+}
+
 uintptr_t pystate_eval_address(void) {
     return (uintptr_t)_PyEval_EvalFrameDefault;
 }

@@ -28,6 +28,9 @@ bool pystate_is_gil(uintptr_t address);
 /* The state of the thread that holds the GIL, or held it last; 0 if unknown. */
 uintptr_t pystate_gil_holder(void);
 
+/* The thread that holds it now; 0 if none does, and -1 if there is no GIL. */
+pid_t pystate_gil_owner(void);
+
 /* An address inside the eval loop. */
 uintptr_t pystate_eval_address(void);
 

@@ -250,12 +250,16 @@ static void drain_post(const struct post_record *post) {
         requests_post(post->kind, post->number, content, now);
 }
 
+void (*drain_observer)(const struct sample_record *);
+
 size_t drain_ring(void) {
     uint64_t began = sample_ring.tail;
     uint32_t type;
     now = clock_ns(CLOCK_MONOTONIC);
     for (const void *record; sample_ring.tail - began < sample_ring.capacity &&
                              (record = ring_peek(&sample_ring, &type));) {
+        if (type == RECORD_SAMPLE && drain_observer)
+            drain_observer(record);
         if (type == RECORD_CODE)
             codes_add(record);
         else if (type == RECORD_POST)

@@ -6,6 +6,9 @@
 /* Empty the ring. Returns the number of bytes that it held. */
 size_t drain_ring(void);
 
+/* If it is set, it sees each sample that leaves the ring. */
+extern void (*drain_observer)(const struct sample_record *);
+
 /* For a sample that did not come through the ring. */
 void drain_sample(const struct sample_record *);
 

@@ -240,7 +240,7 @@ void subscriber_take(struct subscriber *it, enum sp_part part, uint64_t request,
     const char *notice;
     if (it->needs.form == SP_BY_REQUEST) {
         add_up(it, 0);
-        notice = by_request_take(&it->by_request, request, &rows);
+        notice = by_request_take(&it->by_request, request, part == SP_INTERVAL, &rows);
     } else {
         memory = memory_account_take(&it->memory, part, &it->allocations.cap);
         notice = take_totals(it, part, &rows, &window);
