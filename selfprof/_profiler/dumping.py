@@ -103,7 +103,7 @@ def _task(name: str, tid: int, value: bytes, chain: list[Any] | None) -> tuple[A
     breathe()
     raw = (PythonFrame(Code(*code), line) for *code, line in reversed(chain or ()))
     frames = tuple(python_location(it).frames[0] for it in raw)
-    own = tuple(labels.decode(value[labels.SPAN_BYTES :]).items())
+    own = tuple(labels.decode(labels.blocks_of(value)).items())
     activity = Activity("task", name, tid, "running" if chain is None else "suspended", frames, own)
     return activity, int.from_bytes(value[: labels.SPAN_BYTES])
 

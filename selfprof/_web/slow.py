@@ -18,7 +18,7 @@ from selfprof._record.guest import let_go
 from selfprof._record.subscriptions import TotalsByRequest
 from selfprof._support.options import Options
 from selfprof._support.pacing import paced
-from selfprof._support.system import os, time
+from selfprof._support.system import os, thread, time
 from selfprof._symbols.symbolizer import Symbolizer
 from selfprof._web.failures import attempt, report
 from selfprof._web.request import Request
@@ -62,6 +62,7 @@ class SlowRequests(sampler.Client):
         self._allowance, self._allowance_of_hung = _Allowance(), _Allowance()
         self._next_search = 0.0  # for requests that hang
         self._skipped = 0
+        self._writing = thread.RLock()  # two writers would each make room for one file alone
         self._sampler = sampler.current()
         self._sampler.subscribe(self)
 
@@ -87,15 +88,18 @@ class SlowRequests(sampler.Client):
         return first.began + (first.seconds or 0) + _GRACE_SECONDS if first else math.inf
 
     def export(self) -> None:
-        self._write_until(time.monotonic())
-        if time.monotonic() >= self._next_search:
-            self._next_search = time.monotonic() + self._hangs_after
-            attempt("slow requests", self._write_hung)
+        with self._writing:
+            self._write_until(time.monotonic())
+            if time.monotonic() >= self._next_search:
+                self._next_search = time.monotonic() + self._hangs_after
+                attempt("slow requests", self._write_hung)
 
     def finish(self) -> None:
         self._sampler.unsubscribe(self)
-        self._write_until(time.monotonic() + _GRACE_SECONDS)
-        self._totals.forget()
+        with self._writing:
+            self._write_until(time.monotonic() + _GRACE_SECONDS)
+            self._totals.forget()
+            self._next_search = math.inf
 
     def _write_until(self, moment: float) -> None:
         if skipped := self._skipped:
