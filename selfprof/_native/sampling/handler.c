@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/signals.h"
+#include "cpython/progress.h"
 #include "cpython/pystate.h"
 #include "heap/duty.h"
 #include "sampling/clock.h"
@@ -101,6 +102,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
         .tid = (uint32_t)thread->tid,
         .count = 1,
         .state = STATE_RUNNING,
+        .collection = progress_collection(&stack->memory, pystate_current()),
     };
     thread->carried_weight = 0;
     if (thread->perf_ring) {
@@ -207,6 +209,7 @@ bool sp_claim_signal(int signal) {
 }
 
 bool handler_prepare(void) {
+    progress_prepare();
     if (!areas)
         areas = stack_allocate(WORK_AREAS);
     return areas != NULL;

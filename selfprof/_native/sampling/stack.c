@@ -6,6 +6,7 @@
 #include "cpython/callees.h"
 #include "cpython/greenlets.h"
 #include "cpython/labels.h"
+#include "cpython/progress.h"
 #include "cpython/pystate.h"
 #include "modules/modules.h"
 
@@ -131,6 +132,7 @@ void stack_complete(struct stack *stack, uintptr_t state) {
     pyframes_read(&stack->python, &stack->memory, state);
     callees_find(&stack->python, &stack->memory, stack->native_count > 0);
     stack->label_size = labels_read(&stack->memory, state, stack->labels);
+    stack->step = config.wall ? progress_step(&stack->memory, state) : 0;
     size_t driver_count = read_driver(stack);
 
     struct merged merged = interleave(stack);
@@ -174,6 +176,8 @@ size_t stack_record_size(const struct stack *stack, size_t kernel_count) {
 void stack_write(const struct stack *stack, size_t kernel_count, struct sample_record *record) {
     record->frame_count = (uint32_t)(kernel_count + stack->frame_count);
     record->label_size = (uint32_t)stack->label_size;
+    record->step = stack->step;
+    record->step_seen_ns = stack->step ? clock_ns(CLOCK_MONOTONIC) : 0;
     struct frame *frames = (struct frame *)(record + 1);
     memcpy(frames, stack->kernel_frames, kernel_count * sizeof *frames);
     memcpy(frames + kernel_count, stack->frames, stack->frame_count * sizeof *frames);

@@ -7,6 +7,7 @@
 /* Everything that taking one sample needs. It is far too large for a signal stack. */
 struct stack {
     size_t frame_count, label_size, caller_size; /* the result */
+    uint64_t step;
     struct memory memory;
     size_t native_count;
     enum unwind_stop native_stop;

@@ -1,0 +1,38 @@
+#include "cpython/cpython.h"
+
+#include "cpython/contexts.h"
+
+bool contexts_can_be_read(void) {
+#ifdef Py_GIL_DISABLED
+    return false;
+#else
+    return true;
+#endif
+}
+
+/* No Python code runs during the walk, so the GIL keeps every state on the list alive. */
+PyObject *contexts_thread_values(PyObject *self, PyObject *const *arguments, ssize_t count) {
+    (void)self;
+    if (count != 1 || !PyContextVar_CheckExact(arguments[0]))
+        return PyErr_Format(PyExc_TypeError, "thread_values() takes a ContextVar");
+    PyObject *found = PyList_New(0);
+#ifndef Py_GIL_DISABLED
+    int could_collect = PyGC_Disable();
+    PyThreadState *state = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+    for (; found && state; state = PyThreadState_Next(state)) {
+        if (!state->context || PySequence_Contains(state->context, arguments[0]) != 1)
+            continue;
+        PyObject *value = PyObject_GetItem(state->context, arguments[0]);
+        PyObject *frame = (PyObject *)PyThreadState_GetFrame(state);
+        PyObject *item = Py_BuildValue("kOO", state->native_thread_id, value, frame ?: Py_None);
+        if (!item || PyList_Append(found, item) < 0)
+            Py_CLEAR(found);
+        Py_DecRef(value);
+        Py_DecRef(frame);
+        Py_DecRef(item);
+    }
+    if (could_collect)
+        PyGC_Enable();
+#endif
+    return found;
+}
