@@ -14,12 +14,13 @@ from typing import Any
 
 from selfprof._host import forks, pools, signals
 from selfprof._native._core import ffi, lib
-from selfprof._record import guest, labels, opcodes, posts, selftest
+from selfprof._record import guest, labels, opcodes, posts, selftest, spans
 from selfprof._record.heap import HeapSampler
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
 from selfprof._record.subscriptions import Subscription
-from selfprof._record.tasks import TaskWatcher, blind_spots
+from selfprof._record.tasks import TaskWatcher
+from selfprof._record.waiters import blind_spots
 from selfprof._support.errors import Error, UnsupportedError
 from selfprof._support.options import Options
 from selfprof._support.pacing import pace_this_thread
@@ -56,6 +57,7 @@ class Sampler:
         self._tasks: TaskWatcher | None = None
         self._statistics = Statistics()
         self._summons = 0
+        self._charged = 0.0  # the exporter's CPU time, as far as it is accounted for
         self._heap = HeapSampler()
 
     def subscribe(self, client: Client) -> None:
@@ -190,6 +192,8 @@ class Sampler:
                 self._clients, self._plan = clients, plan
                 if changes:
                     self._tasks = TaskWatcher(plan.wish.hz) if plan and plan.wish.wall else None
+                    self._charged = 0.0
+                    spans.watchers[:] = [self._tasks.on_span] if self._tasks else []
                 if changes and plan:
                     self._statistics.plan = plan
                     _counters.signal_taken = 0
@@ -229,14 +233,17 @@ class Sampler:
     def work(self) -> None:
         """Do what is due on the exporter thread."""
         if tasks := self._tasks:
-            with self._tending:
-                self._guarded(tasks.tend)
+            before, self._charged = self._charged, time.thread_time()
+            with self._tending:  # waking up costs as much as a look, so all of it is counted
+                self._guarded(tasks.tend, max(self._charged - before, 0) if before else 0)
         due = [it for it in self._clients if it.due() <= time.monotonic()]
-        if due or self._summons != _counters.summons:
-            self._summons = _counters.summons
-            self._guarded(lambda: self.flush(settle=bool(due)))
+        if not due and self._summons == _counters.summons:
+            return
+        began, self._summons = time.thread_time(), _counters.summons
+        self._guarded(lambda: self.flush(settle=bool(due)))
         for client in due:
             self._guarded(client.export)
+        self._charged += time.thread_time() - began
 
     def _guarded(self, function: Callable[..., None], *arguments: Any) -> None:
         try:
@@ -265,6 +272,7 @@ def _start_afresh() -> None:
     """A forked child has no clients, and holds none of the locks."""
     global _sampler
     _sampler = Sampler()
+    spans.watchers.clear()
     posts.unwatch_threads()
 
 

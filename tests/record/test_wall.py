@@ -71,14 +71,22 @@ def test_interleaved_tasks_wait_under_their_own_await_chains_and_labels(tmp_path
 
 def test_waits_that_cannot_be_seen_get_a_notice(tmp_path):
     source = """
-    import asyncio, gevent
-    with selfprof.profile(mode="wall") as run:
-        gevent.sleep(0.01)
-    print(json.dumps(run.profile.notices))
+    import asyncio, greenlet, types
+    def notices():
+        with selfprof.profile(mode="wall") as run:
+            pass
+        return " ".join(run.profile.notices)
+    found = [notices()]
+    greenlet.greenlet(int).switch()
+    found.append(notices())
+    import gevent
+    sys.modules["trio"] = types.ModuleType("trio")
+    print(json.dumps([*found, notices()]))
     """
-    notices = " ".join(run_program(tmp_path, source))
-    assert "greenlets" in notices
-    assert ("asyncio" in notices) != HAS_GIL
+    imported, used, others = run_program(tmp_path, source)
+    assert "greenlet" not in imported and ("asyncio" in imported) != HAS_GIL
+    assert "the waits of suspended greenlets cannot be seen" in used
+    assert "gevent's suspended greenlets" in others and "trio's tasks" in others
 
 
 @needs_gil
@@ -113,6 +121,6 @@ def test_a_users_label_with_a_key_of_wall_mode_is_kept_under_another(tmp_path, o
     run_program(tmp_path, source, output)
     wall, cpu = (selfprof.load(tmp_path / it, dwarf=False) for it in (output, "cpu.pb.gz"))
     states = {it.labels["state"] for it in wall.filter(labels={"user_state": "CA"}).samples()}
-    assert states - {"runnable"} == {"running", "blocked"}
+    assert states - {"runnable", "gil"} == {"running", "blocked"}
     assert wall.notices == ("wall mode has a label state of its own, so yours is named user_state",)
     assert seconds_in(cpu.filter(labels={"state": "CA"}), "__main__.burn") > 0.1 and not cpu.notices

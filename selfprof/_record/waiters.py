@@ -1,0 +1,264 @@
+"""Finds what is suspended: asyncio's tasks, and the greenlets of requests.
+
+The tasks of one request are one waiter, so that its time counts once. `held` is as in chains.py.
+"""
+
+import gc
+import marshal
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import Context
+from typing import Any, NamedTuple, TypeVar
+from weakref import ref
+
+from selfprof._host import threads
+from selfprof._native._core import lib
+from selfprof._record import chains, labels, spans
+from selfprof._record.chains import Chain
+from selfprof._record.guest import thread_values
+from selfprof._record.labels import NO_LABELS, SPAN_BYTES
+from selfprof._support.pacing import breathe, paced
+from selfprof._support.system import thread, time
+
+_WAITERS_A_LOOK = 64  # of more, a random choice stands for all; and so for the tasks of a request
+_OLDEST_REQUESTS = 32
+_MAX_LOOPS = 1024
+_FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
+_UNSEEN_SCHEDULERS = {
+    "trio": "trio's tasks",
+    "curio": "curio's tasks",
+    "twisted.internet.reactor": "Twisted's Deferreds",
+}
+_GREEN_HUBS = {"gevent.hub": "gevent", "eventlet.hubs.hub": "eventlet"}
+
+_Item = TypeVar("_Item")
+
+_loop_threads: dict[int, int] = {}  # by the ids of loops that, like uvloop, keep this to themselves
+
+
+class Waiter(NamedTuple):
+    tid: int  # of the thread that runs it; 0 if that is not known
+    scale: int  # how many it stands for
+    waits: tuple[bytes, ...] = ()  # as they are posted; they share its time
+    futures: tuple[int, ...] = ()  # their ids tell whether it has run since
+    is_running: bool = False  # on that thread; another thread may work for it too, without waits
+
+
+class _Task(NamedTuple):
+    task: Any
+    tid: int
+    labels: bytes
+
+
+class Finder:
+    """It remembers the chains of tasks, which stand for as long as each awaits the same future."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[ref[Any], Chain]] = {}
+        self._earlier = self._known
+
+    def find(self, working: dict[int, int], held: list[object]) -> dict[int, Waiter]:
+        """A request has its id for a key. `working` is from `requests_on_threads`."""
+        self._earlier, self._known = self._known, {}
+        requests, others, scale = _tasks(held)
+        found = {-id(it.task): self._of_tasks([it], scale, held) for it in others}
+        for number, scale in _choice_of_requests(requests):
+            breathe()
+            tid = requests[number][0].tid
+            if number in working:
+                found[number] = Waiter(tid, scale, is_running=working[number] == tid)
+            else:
+                found[number] = self._of_tasks(requests[number], scale, held)
+        greenlets = {it.id: it.greenlet for it in [*spans.under_way.values()] if it.greenlet}
+        for number, scale in _choice_of_requests(greenlets.keys() - requests.keys()):
+            breathe()
+            greenlet, tid = greenlets[number]
+            if number in working:
+                found[number] = Waiter(tid, scale, is_running=working[number] == tid)
+            else:
+                found[number] = Waiter(
+                    tid, scale, _waits_of_greenlet(greenlet(), tid, number, held)
+                )
+        return found
+
+    def _of_tasks(self, tasks: list[_Task], scale: int, held: list[object]) -> Waiter:
+        """The time goes to the innermost tasks, each under those that await it."""
+        tasks = [tasks[0], *_choice(tasks[1:])[0]]
+        seen: dict[int, tuple[_Task, Chain]] = {}
+        futures = []
+        for it in tasks:
+            future = getattr(it.task, "_fut_waiter", None)
+            held.append(future)
+            futures.append(id(future))
+            if chain := self._chain(it.task, future, held):
+                seen[id(it.task)] = it, chain
+            elif len(tasks) == 1:
+                return Waiter(it.tid, scale, is_running=True)
+        parents = {
+            child: key
+            for key, (_, chain) in seen.items()
+            for child in chain.joins & seen.keys() - {key}
+        }
+        leaves = seen.keys() - parents.values() or seen.keys()  # tasks can await each other
+        ranked = defaultdict(list)
+        for key in leaves:
+            (it, chain), callers = seen[key], []
+            while chain.depth < chains.MAX_DEPTH and key in parents:
+                caller = seen[key := parents[key]][1]
+                callers.append(caller.frames)
+                rank = max(chain.rank, caller.rank)
+                chain = chain._replace(depth=chain.depth + caller.depth, rank=rank)
+            ranked[chain.rank].append(_posted(it.tid, it.labels, chain.frames, *callers))
+        waits = sorted(ranked[min(ranked)]) if ranked else ()
+        return Waiter(tasks[0].tid, scale, tuple(waits), tuple(futures))
+
+    def _chain(self, task: Any, future: object, held: list[object]) -> Chain | None:
+        known = self._earlier.get(id(task))
+        if not known or future is None or known[0]() is not future:
+            chain = chains.of_task(task, future, held)
+            is_steady = future is not None and getattr(task, "_fut_waiter", None) is future
+            if not (chain and is_steady and type(future).__weakrefoffset__):
+                return chain
+            known = ref(future), chain
+        self._known[id(task)] = known
+        return known[1]
+
+
+def can_find_any() -> bool:
+    return not _FREE_THREADED and ("asyncio" in sys.modules or _greenlet_in_use() is not None)
+
+
+def requests_on_threads(held: list[object]) -> dict[int, int]:
+    """The requests that a thread is in, with such a thread. Its samples have their time."""
+    if not spans.under_way:
+        return {}
+    values = thread_values(labels.current)
+    held += [frame for _, _, frame in values]
+    return {
+        number: tid
+        for tid, value, frame in values
+        if (number := _request_of(value)) and not chains.waits_for_loop(frame, held)
+    }
+
+
+def note_runner(span: spans.Span) -> None:
+    """Call it on the thread that begins the span: only that one knows its loop and its greenlet."""
+    running_loop = getattr(sys.modules.get("_asyncio"), "_get_running_loop", None)
+    if running_loop and (loop := running_loop()) and not hasattr(loop, "_thread_id"):
+        if len(_loop_threads) >= _MAX_LOOPS:
+            _loop_threads.clear()
+        _loop_threads[id(loop)] = thread.get_ident()
+    if module := _greenlet_in_use():
+        greenlet = module.getcurrent()
+        # Before 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
+        if greenlet.parent is not None and not module.__version__.startswith("3.0."):
+            span.greenlet = ref(greenlet), thread.get_native_id()
+
+
+def blind_spots() -> Iterator[str]:
+    """Notices of the waits that this process has and that we cannot see."""
+    if _FREE_THREADED and "asyncio" in sys.modules:
+        yield "on free-threaded Python, the waits of asyncio tasks show only as their event loop's"
+    for module, tasks in _UNSEEN_SCHEDULERS.items():
+        if module in sys.modules:
+            yield f"the waits of {tasks}, if there are any, show only as their event loop's"
+    if _greenlet_in_use():
+        owners = [f"{name}'s " for module, name in _GREEN_HUBS.items() if module in sys.modules]
+        which = "" if _FREE_THREADED else ", except those in which the middleware began a request"
+        yield f"the waits of {''.join(owners[:1])}suspended greenlets cannot be seen{which}"
+
+
+def _greenlet_in_use() -> Any:
+    """The module, or None. Many libraries import it and never make a greenlet."""
+    module = sys.modules.get("greenlet")
+    count = getattr(getattr(module, "_greenlet", None), "get_total_main_greenlets", None)
+    return module if hasattr(module, "getcurrent") and (count is None or count()) else None
+
+
+def _waits_of_greenlet(
+    greenlet: Any, tid: int, number: int, held: list[object]
+) -> tuple[bytes, ...]:
+    held.append(greenlet)
+    try:
+        context = None if greenlet is None else greenlet.gr_context
+    except ValueError:  # it is running, in another thread
+        return ()
+    held.append(context)
+    value = context.get(labels.current, NO_LABELS) if context else NO_LABELS
+    chain = chains.of_greenlet(greenlet, held) if _request_of(value) == number else None
+    return (_posted(tid, value, chain.frames),) if chain else ()
+
+
+def _posted(tid: int, value: bytes, *frames: bytes) -> bytes:
+    return b"".join((marshal.dumps((tid, value), 2), *frames))
+
+
+def _request_of(value: bytes) -> int:
+    """0 unless it is under way: a task may outlast the request that made it."""
+    number = int.from_bytes(value[:SPAN_BYTES])
+    return number if number in spans.under_way else 0
+
+
+def _choice(items: Sequence[_Item]) -> tuple[Sequence[_Item], int]:
+    """Some of them, and how many each stands for. The random module's state is the host's."""
+    step = 1 + len(items) // _WAITERS_A_LOOK
+    return items[time.monotonic_ns() % 1_000_003 % step :: step], step
+
+
+def _choice_of_requests(numbers: Iterable[int]) -> list[tuple[int, int]]:
+    """With their scales. The oldest are always chosen, since each may get a profile of its own."""
+    ordered = sorted(numbers)
+    rest, scale = _choice(ordered[_OLDEST_REQUESTS:])
+    return [(it, 1) for it in ordered[:_OLDEST_REQUESTS]] + [(it, scale) for it in rest]
+
+
+def _tasks(held: list[object]) -> tuple[dict[int, list[_Task]], list[_Task], int]:
+    """Of running loops: the tasks of each request, and a choice of the others with its scale."""
+    module = sys.modules.get("asyncio.tasks")
+    tids: dict[int, int | None] = {}  # by the id of the loop; None if that is not running
+    everyone: Sequence[Any] = []
+    if sys.version_info < (3, 14):
+        registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
+        everyone = [] if registry is None else [*registry.data]
+    elif module:
+        loops: list[tuple[int, Any]] = []
+        lib.sp_list_event_loops(id(loops))
+        held += [loop for _, loop in loops]
+        tids = {id(loop): tid for tid, loop in loops}
+        everyone = [task for _, loop in loops for task in module.all_tasks(loop)]
+        held += everyone
+    # Only a task's context tells its request. Without requests, a choice of the tasks will do.
+    everyone, scale = (everyone, 1) if spans.under_way else _choice(everyone)
+    requests: defaultdict[int, list[_Task]] = defaultdict(list)
+    others = []
+    for item in paced(everyone):
+        task = item if sys.version_info >= (3, 14) else item()
+        held.append(task)
+        if task is None or task.done():
+            continue
+        if id(loop := task.get_loop()) not in tids:
+            tids[id(loop)] = _thread_of(loop) if loop.is_running() else None
+        if (tid := tids[id(loop)]) is not None:
+            value = _context_of(task, held).get(labels.current, NO_LABELS)
+            if number := _request_of(value):
+                requests[number].append(_Task(task, tid, value))
+            else:
+                others.append(_Task(task, tid, NO_LABELS + value[SPAN_BYTES:]))
+    chosen, step = _choice(others) if scale == 1 else (others, 1)
+    return requests, [*chosen], scale * step
+
+
+def _thread_of(loop: object) -> int:
+    ident = getattr(loop, "_thread_id", None) or _loop_threads.get(id(loop), 0)
+    return getattr(threads.running().get(ident), "native_id", 0) or 0
+
+
+def _context_of(task: Any, held: list[object]) -> Context:
+    if sys.version_info >= (3, 12):
+        return task.get_context()  # type: ignore[no-any-return]
+    held += (referents := gc.get_referents(task))
+    for it in referents:
+        if type(it) is Context:
+            return it
+    return Context()
