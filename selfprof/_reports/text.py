@@ -2,16 +2,18 @@
 
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TextIO
 
 from selfprof._model import label_keys
 from selfprof._model.profile import WALL, Frame, ProfileData
-from selfprof._reports import gil, heap, requests, resident, terminal
+from selfprof._reports import gil, heap, pauses, requests, resident, terminal
+from selfprof._reports.call_trees import call_trees
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.lines import OwnLine, likely_application, own_lines
 from selfprof._reports.origins import Origins
-from selfprof._reports.outline import outline
+from selfprof._reports.outline import Line
 from selfprof._reports.processes import processes
 from selfprof._reports.source import Excerpt, excerpts
 from selfprof._reports.style import DEFAULT, MINE_VARIABLE, Style
@@ -22,11 +24,11 @@ from selfprof._reports.words import amount, columns, counted, listed, percent, p
 
 TOP_FUNCTIONS = 15
 TOP_LINES = 10
-_TREE_LINES = 40
 _MIN_LINE_SHARE = 0.005
 _MIN_HEAP_SHARE = 0.02
 _MIN_CALLEE_SHARE = 0.1
 _MAX_PLACE_CELLS = 32
+_PAUSE_ROWS = 5
 _GIL_ROWS = 8
 _MIN_GIL_SHARE = 0.001
 
@@ -61,7 +63,8 @@ def add_report(
     """Tables have `limit` rows, or all if that is 0. Each label in `keys` gets one of its own."""
     origins, detail = Origins(style, data), detail_of(style, data)
     folded = fold(data, origins)
-    view = unfolded_view(folded if detail == "folded" else fold(data, origins, detail), origins)
+    detailed = folded if detail == "folded" else fold(data, origins, detail)
+    view = unfolded_view(detailed, origins)
     rows = TOP_FUNCTIONS if limit is None else limit
     add_header(page, data)
     for notice in origins.notices:
@@ -83,12 +86,15 @@ def add_report(
             f" `selfprof report --mine {package}`, or {MINE_VARIABLE}={package}.",
             "dim",
         )
+    for kind in pauses.kinds_of(data):
+        _add_pauses(page, folded, origins, kind, limit, start_ns)
     if has_heap:
         _add_memory(page, data, origins, limit, start_ns)
     if label_keys.PID not in keys:
         _add_processes(page, data, view, rows)
     add_functions(page, view, rows)
-    _add_tree(page, view)
+    for heading, lines_of_tree in call_trees(detailed, origins, view):
+        _add_tree(page, heading, lines_of_tree, view)
     _add_gil(page, data, view.total)
 
 
@@ -189,15 +195,8 @@ def _line_row(
     return Row(figures, Span(place, "user"), note, code=code)
 
 
-def _add_memory(
-    page: Page, data: ProfileData, origins: Origins, limit: int | None, start_ns: int | None
-) -> None:
-    size, lines = resident.size, heap.heap_lines(data, origins)
-    if limit is None:
-        limit = min(sum(it.share >= _MIN_HEAP_SHARE for it in lines), TOP_LINES) or TOP_LINES
-    shown = lines[: limit or None]
-    growing = heap.growing_lines(data, origins, lines)[: len(shown)]
-    frames = [it.frame for it in shown] + [it.frame for it in growing]
+def _line_rows(frames: list[Frame], origins: Origins, start_ns: int | None) -> Callable[..., Row]:
+    """Makes the row of any of these frames, with its place and source."""
     wanted: dict[str, set[int]] = {}
     for frame in frames:
         if frame.kind == "python":
@@ -217,6 +216,44 @@ def _add_memory(
         name = Span(place + " " * (width - columns(place)), origins(frame))
         return Row(figures, name, " · ".join(filter(None, (frame.name, note))), code=code)
 
+    return row
+
+
+def _add_pauses(
+    page: Page,
+    folded: ProfileData,
+    origins: Origins,
+    kind: pauses.Kind,
+    limit: int | None,
+    start_ns: int | None,
+) -> None:
+    found = pauses.add_up(folded, origins, kind)
+    if not found.causes:
+        return
+    shown = found.causes[: _PAUSE_ROWS if limit is None else limit or None]
+    row = _line_rows([it.place.frame for it in shown], origins, start_ns)
+    time = partial(amount, unit=WALL.unit)
+    rows = [row((time(it.longest_ns), time(it.total_ns)), *it.place) for it in shown]
+    if rest := found.causes[len(shown) :]:
+        figures = time(max(it.longest_ns for it in rest)), time(sum(it.total_ns for it in rest))
+        rows.append(Row(figures, Span(f"… {counted(len(rest), 'more line')}", "dim")))
+    if found.causes[1:]:
+        everything = Span("of all lines together", "dim")
+        rows.append(Row((time(found.longest_ns), time(found.total_ns)), everything))
+    heading = f"{kind.title}: {found.number:,}"
+    page.table(("Longest", "Total", heading), rows, keep_notes=True)
+    page.paragraph(pauses.caveat(folded, kind), "dim")
+
+
+def _add_memory(
+    page: Page, data: ProfileData, origins: Origins, limit: int | None, start_ns: int | None
+) -> None:
+    size, lines = resident.size, heap.heap_lines(data, origins)
+    if limit is None:
+        limit = min(sum(it.share >= _MIN_HEAP_SHARE for it in lines), TOP_LINES) or TOP_LINES
+    shown = lines[: limit or None]
+    growing = heap.growing_lines(data, origins, lines)[: len(shown)]
+    row = _line_rows([it.frame for it in shown] + [it.frame for it in growing], origins, start_ns)
     rows = []
     for line in shown:
         live, *others = map(size, line.sizes)
@@ -261,9 +298,9 @@ def _add_processes(page: Page, data: ProfileData, view: View, limit: int) -> Non
         page.table(("Total", "%", "PID", "Process"), rows)
 
 
-def _add_tree(page: Page, view: View) -> None:
+def _add_tree(page: Page, heading: str, lines: list[Line], view: View) -> None:
     rows = []
-    for line in outline(view, _TREE_LINES):
+    for line in lines:
         figures = (amount(line.total, view.value_type.unit), percent(line.total, view.total))
         if line.function is None:
             name = Span(f"… {line.frames:,} frames", "dim")
@@ -273,7 +310,7 @@ def _add_tree(page: Page, view: View) -> None:
             note = f"{line.frames:,} deep" if line.frames > 1 else ""
         rows.append(Row(figures, name, note, line.indent))
     if rows:
-        page.table(("Total", "%", "Call tree"), rows)
+        page.table(("Total", "%", heading), rows)
 
 
 def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:

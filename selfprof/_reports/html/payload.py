@@ -17,6 +17,7 @@ from selfprof._reports import alignment
 from selfprof._reports.comparison import NOISE_SIGMAS, Comparison
 from selfprof._reports.folding import detail_of, fold
 from selfprof._reports.html.memory import of_memory
+from selfprof._reports.html.pauses import of_pauses
 from selfprof._reports.html.requests import of_groups, of_requests
 from selfprof._reports.html.tables import Tables, packed
 from selfprof._reports.lines import likely_application
@@ -40,7 +41,7 @@ _LANDMARK_SAMPLES = 3
 def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
     summary, origins = summarize(data), Origins(style, data)
     tables = Tables(origins)
-    tables.add(fold(data, origins), data)
+    tables.add(folded := fold(data, origins), data)
     measures = [
         _measure(value_type, _column(data.samples, column))
         for column, value_type in enumerate(data.value_types)
@@ -57,6 +58,7 @@ def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
         "measures": measures,
         "timeline": _timeline(data),
         "memory": of_memory(data, origins),
+        "pauses": of_pauses(folded, origins, source),
         "requests": of_requests(data),
         "detail": detail_of(style, data),
         "application": "" if tables.has_own_code() else printable(likely_application(data) or ""),

@@ -79,6 +79,7 @@ class Report {
     showRequests(selection, this.change);
     showProcesses(selection, this.change);
     showGil(selection, this.change);
+    showPauses(selection, this.change);
   }
 
   #flameStacks() {
