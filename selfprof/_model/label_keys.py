@@ -9,6 +9,9 @@ GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the G
 GIL_HOLDER_THREAD = "gil_holder_thread"
 PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
 OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, PARKED)
+STALL = "stall"  # these two are "yes" in a pause; store/pauses.h tells of their numbers
+GC_PAUSE = "gc_pause"
+OF_PAUSES = ("stall_ms", "stall_head_ms", "gc_pause_ms", "gc_pause_head_ms")
 POOL_CALLERS = "pool_callers"  # "none" or "several", where the option pools found no one caller
 OBJECT_TYPE = "object_type"  # of live memory that holds a Python object
 BYTES_PER_SAMPLE = "bytes_per_sample"  # of memory; absent if the blocks were sure to be sampled

@@ -76,7 +76,7 @@ def _valid(labels: Labels) -> Labels:
     for key, value in labels:
         if key in (label_keys.THREAD, label_keys.GIL_HOLDER_THREAD):
             value = _NUMBER.sub("N", str(value))
-        if value != "" and key not in label_keys.OF_MEMORY:
+        if value != "" and key not in label_keys.OF_MEMORY + label_keys.OF_PAUSES:
             pairs[_NOT_IN_KEY.sub("_", key)] = value if key == label_keys.PID else str(value)
     return tuple(sorted(pairs.items()))
 

@@ -25,6 +25,7 @@ wait: Callable[[Callable[..., int], tuple[Any, ...]], int] = _made["wait"]
 
 renew: Callable[[], None] = _made["renew"]
 let_go: Callable[[list[Any]], None] = _made["let_go"]
+thread_values: Callable[[Any], list[tuple[int, Any, Any]]] = _made["thread_values"]
 caller: Callable[[], bytes | None] = _made["caller"]
 working_for: Callable[[bytes, Callable[..., object]], Callable[..., object]] = _made["working_for"]
 is_guarded: bool = _made["is_guarded"]

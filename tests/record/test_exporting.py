@@ -54,9 +54,9 @@ def test_in_cpu_mode_no_python_of_ours_runs_between_start_and_stop(tmp_path, out
 def test_tasks_are_not_looked_at_while_their_loop_stands_still(tmp_path):
     source = """
     import asyncio
-    from selfprof._record import tasks
-    looks, some_tasks = [], tasks._some_tasks
-    tasks._some_tasks = lambda held: looks.append(time.monotonic()) or some_tasks(held)
+    from selfprof._record import waiters
+    looks, find = [], waiters.Finder.find
+    waiters.Finder.find = lambda *args: looks.append(time.monotonic()) or find(*args)
     async def first(): await asyncio.sleep(3)
     async def second(): await asyncio.sleep(0.5)
     async def main():

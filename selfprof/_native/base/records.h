@@ -108,6 +108,8 @@ struct sample_record {
     uint32_t holder_tid;
     struct frame holder;
     uint64_t caller_size;
+    uint64_t step, collection; /* see cpython/progress.h; 0 where they are not needed */
+    int64_t step_seen_ns;      /* when the stack was read */
 };
 
 static inline const struct frame *sample_frames(const struct sample_record *record) {

@@ -4,6 +4,7 @@
 
 #include "base/ring.h"
 #include "cpython/with_gil.h"
+#include "cpython/contexts.h"
 #include "cpython/guest.h"
 #include "cpython/submissions.h"
 
@@ -94,6 +95,7 @@ void sp_make_builtins(uintptr_t address) {
         BUILTIN("uninterrupted", uninterrupted),
         BUILTIN("renew", renew),
         BUILTIN("let_go", let_go),
+        BUILTIN("thread_values", contexts_thread_values),
         BUILTIN("caller", submissions_caller),
         BUILTIN("working_for", submissions_working_for),
     };

@@ -9,11 +9,13 @@
 #include "heap/allocations.h"
 #include "modules/modules.h"
 #include "sampling/own_threads.h"
+#include "store/callbacks.h"
 #include "store/codes.h"
 #include "store/frames.h"
 #include "store/live.h"
 #include "store/marshal.h"
 #include "store/parked.h"
+#include "store/pauses.h"
 #include "store/pools.h"
 #include "store/request_counts.h"
 #include "store/requests.h"
@@ -143,6 +145,11 @@ static void submit_sample(enum audience audience, const struct sample_record *re
     if (record->state == STATE_BLOCKED && !has_labels && is_parked(ids, depth) &&
         (pid_t)record->tid != getpid())
         label_put(&set, TAG_WAIT_LABEL, LITERAL("parked"), LITERAL("yes"));
+    if (audience != WITH_POOLS) /* that is the same sample once more */
+        pauses_note(record, ids, depth);
+    pauses_label(&set, &row);
+    if (row.request && record->state == STATE_BLOCKED && callbacks_waits_for_loop(ids, depth))
+        row.request = 0; /* the coroutine's wait is the request's */
     for (size_t i = 0; caller && i < MAX_CALLERS; i++, caller = sample_caller(caller)) {
         ids[depth++] = frames_marker(MARKER_POOL);
         depth += intern_stack(caller, record->time_ns, ids + depth);

@@ -21,7 +21,7 @@ from selfprof._reports.style import DEFAULT, Style
 _SCRIPTS = (
     *("words", "dom", "stacks", "profile", "address", "selection", "tree", "figures"),
     *("header", "filters", "timeline", "flame", "search", "functions", "own", "lines", "calls"),
-    *("requests", "processes", "gil", "memory", "main"),
+    *("requests", "processes", "gil", "pauses", "memory", "main"),
 )
 _EMBEDDED_HEIGHT = 720
 

@@ -64,6 +64,7 @@ function tellingKeys(labelSets) {
   const keys = new Set(labelSets.flatMap((labels) => [...labels.keys()]));
   keys.delete("parked");
   keys.delete("bytes_per_sample");
+  for (const it of ["stall", "gc_pause"]) for (const end of ["_ms", "_head_ms"]) keys.delete(it + end);
   const varies = (key) => labelSets.some((labels) => labels.get(key) !== labelSets[0].get(key));
   const ordered = new Set([...FIRST_KEYS, ...[...keys].sort()]);
   return [...ordered].slice(0, MAX_LABEL_KEYS).filter(varies);
