@@ -7,15 +7,13 @@ from itertools import islice
 from typing import Any
 
 from selfprof._formats.spool import layout
-from selfprof._host import threads
 from selfprof._native._core import lib
-from selfprof._record import labels, spans
+from selfprof._record import chains, loops, spans
 from selfprof._record.buffers import fetch
 from selfprof._record.guest import let_go
 from selfprof._record.subscriptions import program_name
-from selfprof._record.tasks import _await_chain, _context_of
 from selfprof._support.pacing import breathe
-from selfprof._support.system import os, thread, time
+from selfprof._support.system import os, time
 from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 
 _COLUMNS = (b"tid", b"state", b"source", b"gil", b"request", b"time")  # as in sp_thread_value
@@ -50,7 +48,8 @@ def take_tasks() -> bytes:
             breathe()
             held.append(span.source)
             requests[number] = span.marshalled_labels()
-        found = _all_tasks(held)
+        listed = loops.TaskList(held)
+        found = list(listed.unfinished(listed.entries))
         tasks = [_describe(task, tid, held) for task, tid in found[:_MAX_LISTED]]
         for what, count in ("requests", len(under_way)), ("tasks", len(found)):
             if count > _MAX_LISTED:
@@ -67,37 +66,8 @@ def _blind_spots() -> Iterator[str]:
         yield f"{what} that are suspended are not shown"
 
 
-def _all_tasks(held: list[object]) -> list[tuple[Any, int]]:
-    """Of the loops that are running, each with its thread."""
-    module: Any = sys.modules.get("asyncio.tasks")
-    if not hasattr(module, "all_tasks"):
-        return []
-    loops: list[tuple[int, Any]] = []
-    lib.sp_list_event_loops(id(loops))
-    if own := module.events._get_running_loop():
-        loops.append((thread.get_native_id(), own))
-    held += [loop for _, loop in loops]
-    tids = {id(loop): tid for tid, loop in loops}
-    if sys.version_info >= (3, 14) or _FREE_THREADED:
-        distinct = {id(loop): loop for _, loop in loops}.values()
-        everyone = [task for loop in distinct for task in module.all_tasks(loop)]
-    else:
-        registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
-        everyone = [] if registry is None else [it() for it in list(registry.data)]
-    held += everyone
-    running, found = threads.running(), []
-    for task in everyone:
-        breathe()
-        if task is not None and not task.done() and (loop := task.get_loop()).is_running():
-            its_thread = running.get(getattr(loop, "_thread_id", None) or 0)
-            found.append((task, tids.get(id(loop)) or getattr(its_thread, "native_id", 0) or 0))
-    return found
-
-
 def _describe(task: Any, tid: int, held: list[object]) -> tuple[object, ...]:
     breathe()
-    held.append(coroutine := task.get_coro())
-    is_running = getattr(coroutine, "cr_running", False)
-    frames = None if is_running else list(_await_chain(coroutine, held))
+    chain = chains.of_task(task, None, held)
     name = valid_text(task.get_name(), MAX_LABEL_VALUE_BYTES)
-    return name, tid, _context_of(task).get(labels.current, labels.NO_LABELS), frames
+    return name, tid, loops.labels_of(task, held), chain and marshal.loads(chain.frames)[::-1]

@@ -3,27 +3,22 @@
 The tasks of one request are one waiter, so that its time counts once. `held` is as in chains.py.
 """
 
-import gc
 import marshal
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextvars import Context
 from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
-from selfprof._host import threads
-from selfprof._native._core import lib
-from selfprof._record import chains, labels, spans
+from selfprof._record import chains, labels, loops, spans
 from selfprof._record.chains import Chain
 from selfprof._record.guest import thread_values
 from selfprof._record.labels import NO_LABELS, SPAN_BYTES
-from selfprof._support.pacing import breathe, paced
+from selfprof._support.pacing import breathe
 from selfprof._support.system import thread, time
 
 _WAITERS_A_LOOK = 64  # of more, a random choice stands for all; and so for the tasks of a request
 _OLDEST_REQUESTS = 32
-_MAX_LOOPS = 1024
 _FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
 _UNSEEN_SCHEDULERS = {
     "trio": "trio's tasks",
@@ -33,8 +28,6 @@ _UNSEEN_SCHEDULERS = {
 _GREEN_HUBS = {"gevent.hub": "gevent", "eventlet.hubs.hub": "eventlet"}
 
 _Item = TypeVar("_Item")
-
-_loop_threads: dict[int, int] = {}  # by the ids of loops that, like uvloop, keep this to themselves
 
 
 class Waiter(NamedTuple):
@@ -144,11 +137,7 @@ def requests_on_threads(held: list[object]) -> dict[int, int]:
 
 def note_runner(span: spans.Span) -> None:
     """Call it on the thread that begins the span: only that one knows its loop and its greenlet."""
-    running_loop = getattr(sys.modules.get("_asyncio"), "_get_running_loop", None)
-    if running_loop and (loop := running_loop()) and not hasattr(loop, "_thread_id"):
-        if len(_loop_threads) >= _MAX_LOOPS:
-            _loop_threads.clear()
-        _loop_threads[id(loop)] = thread.get_ident()
+    loops.note_running_loop()
     if module := _greenlet_in_use():
         greenlet = module.getcurrent()
         # Before 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
@@ -215,50 +204,16 @@ def _choice_of_requests(numbers: Iterable[int]) -> list[tuple[int, int]]:
 
 def _tasks(held: list[object]) -> tuple[dict[int, list[_Task]], list[_Task], int]:
     """Of running loops: the tasks of each request, and a choice of the others with its scale."""
-    module = sys.modules.get("asyncio.tasks")
-    tids: dict[int, int | None] = {}  # by the id of the loop; None if that is not running
-    everyone: Sequence[Any] = []
-    if sys.version_info < (3, 14):
-        registry = getattr(module, "_scheduled_tasks", getattr(module, "_all_tasks", None))
-        everyone = [] if registry is None else [*registry.data]
-    elif module:
-        loops: list[tuple[int, Any]] = []
-        lib.sp_list_event_loops(id(loops))
-        held += [loop for _, loop in loops]
-        tids = {id(loop): tid for tid, loop in loops}
-        everyone = [task for _, loop in loops for task in module.all_tasks(loop)]
-        held += everyone
+    listed = loops.TaskList(held)
     # Only a task's context tells its request. Without requests, a choice of the tasks will do.
-    everyone, scale = (everyone, 1) if spans.under_way else _choice(everyone)
+    entries, scale = (listed.entries, 1) if spans.under_way else _choice(listed.entries)
     requests: defaultdict[int, list[_Task]] = defaultdict(list)
     others = []
-    for item in paced(everyone):
-        task = item if sys.version_info >= (3, 14) else item()
-        held.append(task)
-        if task is None or task.done():
-            continue
-        if id(loop := task.get_loop()) not in tids:
-            tids[id(loop)] = _thread_of(loop) if loop.is_running() else None
-        if (tid := tids[id(loop)]) is not None:
-            value = _context_of(task, held).get(labels.current, NO_LABELS)
-            if number := _request_of(value):
-                requests[number].append(_Task(task, tid, value))
-            else:
-                others.append(_Task(task, tid, NO_LABELS + value[SPAN_BYTES:]))
+    for task, tid in listed.unfinished(entries):
+        value = loops.labels_of(task, held)
+        if number := _request_of(value):
+            requests[number].append(_Task(task, tid, value))
+        else:
+            others.append(_Task(task, tid, NO_LABELS + value[SPAN_BYTES:]))
     chosen, step = _choice(others) if scale == 1 else (others, 1)
     return requests, [*chosen], scale * step
-
-
-def _thread_of(loop: object) -> int:
-    ident = getattr(loop, "_thread_id", None) or _loop_threads.get(id(loop), 0)
-    return getattr(threads.running().get(ident), "native_id", 0) or 0
-
-
-def _context_of(task: Any, held: list[object]) -> Context:
-    if sys.version_info >= (3, 12):
-        return task.get_context()  # type: ignore[no-any-return]
-    held += (referents := gc.get_referents(task))
-    for it in referents:
-        if type(it) is Context:
-            return it
-    return Context()
