@@ -21,7 +21,7 @@ from selfprof._formats.spool.totals import add_up
 from selfprof._model.profile import MEMORY_TYPES
 from selfprof._model.recording import NativeFrame, unpack_stack
 from selfprof._native._core import lib
-from selfprof._record import heap, sampler
+from selfprof._record import heap, sampler, snapshots
 from selfprof._record.subscriptions import Stream, Totals
 from selfprof._support.options import Options
 from selfprof._support.system import time
@@ -30,7 +30,10 @@ exporters = set()
 
 
 class Recorder(sampler.Client):
-    """Spools every sample. Beside that, it has a small table thinned and taken all the time."""
+    """Spools every sample. Beside that, it has a small table thinned and taken all the time.
+
+    It also takes a dump's snapshot of all threads each time.
+    """
 
     def __init__(self, folder, **options):
         self.options = Options(**options)
@@ -49,6 +52,8 @@ class Recorder(sampler.Client):
         exporters.add(threading.get_native_id())
         self._due = time.monotonic() + 0.5
         decode_totals(self._totals.take_interval())
+        if segment := snapshots.take_threads():  # none once sampling has stopped
+            decode_totals(segment)
 
     def __enter__(self):
         sampler.current().subscribe(self)
