@@ -7,8 +7,10 @@ ENDPOINT = "endpoint"
 STATE = "state"  # wall mode: running, runnable, gil or blocked
 GIL_HOLDER = "gil_holder"  # with state=gil: the Python function that held the GIL
 GIL_HOLDER_THREAD = "gil_holder_thread"
-PARKED = "parked"  # "yes" on a pool thread that waits for work; reports leave these out at first
-OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, PARKED)
+LOCK_HOLDER = "lock_holder"  # with state=blocked: the same for a lock that records its holder
+LOCK_HOLDER_THREAD = "lock_holder_thread"
+PARKED = "parked"  # "yes" where a pool or a server waits for work; reports leave these out at first
+OF_WAITS = (STATE, GIL_HOLDER, GIL_HOLDER_THREAD, LOCK_HOLDER, LOCK_HOLDER_THREAD, PARKED)
 STALL = "stall"  # these two are "yes" in a pause; store/pauses.h tells of their numbers
 GC_PAUSE = "gc_pause"
 OF_PAUSES = ("stall_ms", "stall_head_ms", "gc_pause_ms", "gc_pause_head_ms")

@@ -74,7 +74,7 @@ def _valid(labels: Labels) -> Labels:
     """Pyroscope ignores numbers and refuses odd keys. Numbered threads would each make a series."""
     pairs: dict[str, str | int] = {}
     for key, value in labels:
-        if key in (label_keys.THREAD, label_keys.GIL_HOLDER_THREAD):
+        if key in (label_keys.THREAD, label_keys.GIL_HOLDER_THREAD, label_keys.LOCK_HOLDER_THREAD):
             value = _NUMBER.sub("N", str(value))
         if value != "" and key not in label_keys.OF_MEMORY + label_keys.OF_PAUSES:
             pairs[_NOT_IN_KEY.sub("_", key)] = value if key == label_keys.PID else str(value)

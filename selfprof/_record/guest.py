@@ -23,6 +23,9 @@ as_guest: Callable[..., object] = _made["as_guest"]
 wait: Callable[[Callable[..., int], tuple[Any, ...]], int] = _made["wait"]
 """wait(lib.function, arguments) is how a guest sleeps."""
 
+rouse: Callable[[object], None] = _made["rouse"]
+"""rouse(span) tells wall mode that a request begins."""
+
 renew: Callable[[], None] = _made["renew"]
 let_go: Callable[[list[Any]], None] = _made["let_go"]
 thread_values: Callable[[Any], list[tuple[int, Any, Any]]] = _made["thread_values"]

@@ -193,7 +193,10 @@ class Sampler:
                 if changes:
                     self._tasks = TaskWatcher(plan.wish.hz) if plan and plan.wish.wall else None
                     self._charged = 0.0
-                    spans.watchers[:] = [self._tasks.on_span] if self._tasks else []
+                    spans.watchers[:] = [
+                        guest.rouse,
+                        *([self._tasks.on_span] if self._tasks else ()),
+                    ]
                 if changes and plan:
                     self._statistics.plan = plan
                     _counters.signal_taken = 0

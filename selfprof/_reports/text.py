@@ -30,7 +30,6 @@ _MIN_CALLEE_SHARE = 0.1
 _MAX_PLACE_CELLS = 32
 _PAUSE_ROWS = 5
 _GIL_ROWS = 8
-_MIN_GIL_SHARE = 0.001
 
 
 def render(data: ProfileData, *, width: int | None = None, color: bool = False) -> str:
@@ -95,7 +94,8 @@ def add_report(
     add_functions(page, view, rows)
     for heading, lines_of_tree in call_trees(detailed, origins, view):
         _add_tree(page, heading, lines_of_tree, view)
-    _add_gil(page, data, view.total)
+    for contended in (gil.GIL, gil.LOCKS):
+        _add_blame(page, data, contended)
 
 
 def add_header(page: Page, data: ProfileData) -> None:
@@ -313,17 +313,17 @@ def _add_tree(page: Page, heading: str, lines: list[Line], view: View) -> None:
         page.table(("Total", "%", heading), rows)
 
 
-def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:
-    waiters, holders = gil.blame(data)
+def _add_blame(page: Page, data: ProfileData, contended: gil.Contended) -> None:
+    waiters, holders = gil.blame(data, contended)
     waited_ns = sum(waiter.waited_ns for waiter in waiters)
-    if not waiters or waited_ns < _MIN_GIL_SHARE * wall_ns:
+    if not waiters:
         return
     rows = [
         Row((amount(it.waited_ns, WALL.unit), percent(it.waited_ns, it.wall_ns)), Span(it.thread))
         for it in waiters
     ]
     page.table(
-        ("Waited", "Of its time", "Thread that waited for the GIL"),
+        ("Waited", "Of its time", f"Thread that waited for {contended.name}"),
         at_most(rows, _GIL_ROWS, "thread"),
     )
     rows = [
@@ -335,5 +335,6 @@ def _add_gil(page: Page, data: ProfileData, wall_ns: int) -> None:
         for it in holders
     ]
     page.table(
-        ("Caused", "Of all waits", "Code that held the GIL"), at_most(rows, _GIL_ROWS, "function")
+        ("Caused", "Of all waits", f"Code that held {contended.name}"),
+        at_most(rows, _GIL_ROWS, "function"),
     )

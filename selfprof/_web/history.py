@@ -19,6 +19,7 @@ from typing import NamedTuple
 from selfprof._formats.pprof import writer
 from selfprof._formats.spool.decoder import Block
 from selfprof._formats.spool.reader import blocks_so_far
+from selfprof._formats.spool.slicing import MAX_SPAN_NS
 from selfprof._formats.spool.totals import HeapView, add_up
 from selfprof._host import forks
 from selfprof._model import operations
@@ -251,6 +252,8 @@ class History(sampler.Client):
             late.add(self._worker)
         pids = ", ".join(sorted(it.partition("-")[2] for it in late))
         notices = [f"the latest samples of these workers are missing: {pids}"] if late else []
+        if self.options.mode == "wall":  # a wait under way may be written to the next file
+            end_ns += MAX_SPAN_NS
         wanted = [it for it in files if it.end_ns >= start_ns and it.start_ns < end_ns]
         return sorted(wanted, key=lambda it: -it.start_ns), notices
 
@@ -258,8 +261,6 @@ class History(sampler.Client):
         self, files: list[_File], start_ns: int, end_ns: int, timed: bool, notices: list[str]
     ) -> Iterator[ProfileData]:
         found, deadline = False, time.monotonic() + _READING_SECONDS
-        if self.options.mode == "wall":  # a wait has the time of its report, which comes later
-            end_ns += 10**9
         for number, file in enumerate(files):
             if found and time.monotonic() > deadline:
                 left = f"the oldest {len(files) - number} of {len(files)} parts are left out"

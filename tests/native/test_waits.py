@@ -138,7 +138,9 @@ def test_a_c_call_that_keeps_the_gil_for_seconds_is_named_as_the_cause(tmp_path)
     """
     truth, profile = profile_of(tmp_path, source)
     blame = seconds_by("gil_holder", profile.filter(labels={"state": "gil"}), "waiting")
-    assert blame["__main__.hogging"] == pytest.approx(truth["waiting"] - 0.2, rel=0.05)
+    queued = seconds_by("state", profile, "waiting")["runnable"]  # it wakes every 5 ms to ask again
+    assert blame.most_common(1)[0][0] == "__main__.hogging"
+    assert blame["__main__.hogging"] + queued == pytest.approx(truth["waiting"] - 0.2, rel=0.1)
     assert seconds_by("gil_holder_thread", profile, "waiting").most_common(1)[0][0] == "hogging"
     hog = seconds_by("state", profile, "hogging")
     assert hog["blocked"] == pytest.approx(truth["hogging"], rel=0.05)
@@ -191,3 +193,166 @@ def test_stacks_and_times_survive_a_change_of_user(tmp_path):
     truth, profile = profile_of(tmp_path, source)
     blocked = seconds_by("state", profile, "sleeping")["blocked"]
     assert blocked == pytest.approx(truth["sleeping"], rel=0.05)
+
+
+def waits_by_thread(profile):
+    """Less the CPU samples, each of which stands for a period that may have begun earlier."""
+    found = Counter()
+    for sample in profile.samples():
+        if sample.labels.get("thread", "").startswith("idle"):
+            found[sample.labels["thread"]] += sample.wall_ns - sample.cpu_ns
+    return found
+
+
+def test_a_waiting_thread_has_the_wall_time_of_any_window_and_no_more(tmp_path):
+    source = """
+    for number in range(80):
+        threading.Thread(target=time.sleep, args=[600], name=f"idle{number}", daemon=True).start()
+    selfprof.start("parts/", mode="wall", interval=1)
+    with selfprof.profile("out.spool", mode="wall"), selfprof.profile("out.pb.gz", mode="wall"):
+        time.sleep(2.3)
+    selfprof.stop()
+    """
+    whole = profile_of(tmp_path, source)[1]
+    slices = [
+        selfprof.load(tmp_path / "out.spool", since=since, until=until, dwarf=False)
+        for since, until in ((0.3, 0.5), (0.7, 1.9), (None, 1), (-1, None))
+    ]
+    intervals = list(map(selfprof.load, tmp_path.glob("parts/*.pb.gz")))
+    assert len(intervals) >= 2
+    for profile in (whole, *slices, *intervals):
+        assert max(waits_by_thread(profile).values(), default=0) <= profile.duration_ns
+    for profile in slices[:2]:
+        waits = waits_by_thread(profile)
+        assert len(waits) == 80 and min(waits.values()) > 0.99 * profile.duration_ns
+    assert min(waits_by_thread(whole).values()) > 2.29e9
+    # Each interval lacks the moment that it takes to end the one before.
+    assert min(waits_by_thread(selfprof.merge(intervals)).values()) > 1.8e9
+
+
+@pytest.mark.parametrize(("count", "seconds"), [(1000, 1), (200, 0.001)])
+def test_threads_that_end_keep_all_their_time(tmp_path, count, seconds):
+    source = """
+    def napping():
+        began, cpu = time.monotonic(), time.thread_time()
+        time.sleep(float(sys.argv[2]))
+        naps.append(time.monotonic() - began - (time.thread_time() - cpu))
+    naps = []
+    with selfprof.profile("out.pb.gz", mode="wall"):
+        threads = [threading.Thread(target=napping, name="nap") for _ in range(int(sys.argv[1]))]
+        [it.start() for it in threads], [it.join() for it in threads]
+    truth["naps"] = sum(naps)
+    """
+    truth, profile = profile_of(tmp_path, source, count, seconds)
+    assert profile.filter(labels={"thread": "nap"}).wall_ns / 1e9 > 0.99 * truth["naps"]
+    if seconds == 1 and not any("[unsampled]" in it for it in profile.notices):
+        assert seconds_by("state", profile, "napping").total() > 0.9 * truth["naps"]
+
+
+def test_reading_every_thread_at_a_flush_does_not_blind_the_looks_after_it(tmp_path):
+    source = """
+    def descend(depth, function):
+        return descend(depth - 1, function) if depth else function()
+    def first():
+        time.sleep(0.6)
+    def second():
+        time.sleep(0.6)
+    for _ in range(300):
+        threading.Thread(target=descend, args=[300, threading.Event().wait], daemon=True).start()
+    with selfprof.profile("other.pb.gz", mode="wall"):
+        with selfprof.profile("out.pb.gz", mode="wall"):
+            timed(first), timed(second)
+    """
+    truth, profile = profile_of(tmp_path, source)
+    for function, seconds in truth.items():
+        assert seconds_by("state", profile, function).total() > 0.25 * seconds, function
+
+
+def test_an_idle_server_is_seldom_looked_at_until_a_request_begins(tmp_path):
+    source = """
+    import glob, socketserver
+    from selfprof._record import spans
+    def looks():
+        for path in glob.glob("/proc/self/task/*/status"):
+            status = open(path).read()
+            if "selfprof-waits" in status:
+                return int(status.split("\\nvoluntary_ctxt_switches:")[1].split()[0])
+    class Server(socketserver.TCPServer):
+        def service_actions(self):
+            counts.append(looks())
+            if len(counts) > 2 and counts[-1] - counts[-3] <= 4:
+                raise StopIteration
+    def handling():
+        spans.Span()
+        before = looks()
+        time.sleep(0.3)
+        counts.append(looks() - before)
+    counts = []
+    with selfprof.profile("out.pb.gz", mode="wall"), Server(("127.0.0.1", 0), None) as server:
+        spans.Span()
+        try:
+            server.serve_forever(0.5)
+        except StopIteration:
+            timed(handling)
+    truth["looks"] = counts[-1]
+    """
+    truth, profile = profile_of(tmp_path, source)
+    assert truth["looks"] >= 2
+    assert 0 < seconds_by("state", profile, "handling")["blocked"] < truth["handling"] + 0.1
+    assert profile.filter(focus="serve_forever", labels={"parked": "yes"}).wall_ns > 0.5e9
+
+
+def test_waits_that_are_work_are_not_parked(tmp_path):
+    source = """
+    import asyncio, queue, subprocess
+    from multiprocessing.pool import ThreadPool
+    def idle_loop():
+        asyncio.run(asyncio.sleep(0.5))
+    def labelled_loop():
+        with selfprof.labels(job="nightly"):
+            asyncio.run(asyncio.sleep(0.5))
+    def blocked_loop():
+        async def blocking():
+            time.sleep(0.5)
+        asyncio.run(blocking())
+    def getting():
+        try:
+            queue.Queue().get(timeout=0.5)
+        except queue.Empty:
+            pass
+    with ThreadPool(1) as pool, selfprof.profile("out.pb.gz", mode="wall"):
+        child = pool.apply_async(subprocess.call, [["sleep", "0.5"]])
+        in_threads(idle_loop, labelled_loop, blocked_loop), child.get(), getting()
+    """
+    profile = profile_of(tmp_path, source)[1].filter(labels={"state": "blocked"})
+    for focus, parked in (
+        ("idle_loop", "yes"),
+        ("labelled_loop", None),
+        ("blocking", None),
+        ("getting", None),
+        ("subprocess.call", None),
+        ("asyncio.tasks.sleep", None),
+    ):
+        longest = max(profile.filter(focus=focus).samples(), key=lambda it: it.wall_ns)
+        assert longest.labels.get("parked") == parked, focus
+
+
+def test_blame_for_a_lock_follows_its_holder_from_function_to_function(tmp_path):
+    source = """
+    lock, taken = threading.RLock(), threading.Event()
+    def first():
+        time.sleep(0.5)
+    def second():
+        time.sleep(0.5)
+    def holding():
+        with lock:
+            taken.set(), first(), second()
+    def waiting():
+        taken.wait(), lock.acquire()
+    with selfprof.profile("out.pb.gz", mode="wall"):
+        in_threads(waiting, holding)
+    """
+    profile = profile_of(tmp_path, source)[1]
+    blame = seconds_by("lock_holder", profile, "waiting")
+    assert {name for name, _ in blame.most_common(2)} == {"__main__.first", "__main__.second"}
+    assert "__main__.second  in holding" in str(profile).partition("Code that held a lock")[2]

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from selfprof._formats.spool import layout
 from selfprof._formats.spool.levels import Heap, HeapChanges, has_heap, rows_of
+from selfprof._formats.spool.missed import noting_missed_waits
 from selfprof._formats.spool.promises import Promises
 from selfprof._model import label_keys
 from selfprof._model.profile import ProcessMemory, Reading, ValueType
@@ -77,7 +78,8 @@ def decode_totals(segment: bytes) -> Recording:
     rows = [row for part in parts for row in part.rows]
     if heap := blocks[0].heap:
         rows += rows_of([*heap.live_values(), *heap.peak_values()], parts[0].window.value_types)
-    return Recording(parts[0].window._replace(notices=notices), parts[0].frames, rows)
+    window = parts[0].window._replace(notices=notices)
+    return noting_missed_waits(Recording(window, parts[0].frames, rows))
 
 
 class Decoder:

@@ -1,7 +1,6 @@
 """Reading a spool file in bounded memory: whole, between two times, or while it grows."""
 
 import zlib
-from bisect import bisect_left
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
@@ -9,6 +8,7 @@ from typing import BinaryIO
 from selfprof._formats.spool import layout
 from selfprof._formats.spool.decoder import Block, Decoder
 from selfprof._formats.spool.promises import Promises
+from selfprof._formats.spool.slicing import MAX_SPAN_NS, sliced
 from selfprof._model.recording import Recording, Window
 from selfprof._support.errors import Error, FormatError
 from selfprof._support.system import open, os, time
@@ -20,6 +20,7 @@ _POLL_SECONDS = 0.1
 _PATIENCE_NS, _FOLLOWING_PATIENCE_NS = 30 * 10**9, 3 * 10**9
 _MAX_HELD_BLOCKS = 1000
 _CLOCK_SLACK_NS = 50_000  # by which a window may seem to begin before the last one's end
+_LATEST_WAIT_NS = 3 * MAX_SPAN_NS // 2  # by which the row of a wait under way has been written
 _PROGRESS_BYTES = 1 << 20
 _DROPPED = "earlier samples were dropped to keep the spool under max_bytes"
 _NO_WINDOW = Window(0, "", "cpu", "cpu", 0, 0, 0)
@@ -75,7 +76,7 @@ def blocks(
 def blocks_so_far(path: str, start_ns: int, end_ns: int) -> Iterator[Block]:
     """Between two Unix times, of a spool that is being written and so may end anywhere."""
     for block in _read_file(path, False, None, None):
-        part = _slice(block, start_ns, end_ns)
+        part = sliced(block, start_ns, end_ns)
         if part.stacks or part.window.duration_ns:
             yield part
 
@@ -100,38 +101,14 @@ def _between(
             moment(since, window.start_ns, -(1 << 80)),
             moment(until, window.start_ns, 1 << 80),
         )
-        part = _slice(block, low, high)
+        part = sliced(block, low, high)
         if part.stacks or part.window.duration_ns or part.window.notices:
             empty = False
             yield part
-        if follow and _end_ns(block) >= high:
+        if follow and _end_ns(block) >= high + (_LATEST_WAIT_NS if window.mode == "wall" else 0):
             break
     if empty:
         yield _notice(window, "the spool has no samples in the chosen time range")
-
-
-def _slice(block: Block, low: int, high: int) -> Block:
-    window = block.window
-    start_ns = max(low, window.start_ns)
-    duration_ns = max(0, min(high, window.start_ns + window.duration_ns) - start_ns)
-    system_ns = window.system_ns * duration_ns // max(1, window.duration_ns)
-    is_inside = duration_ns or low <= window.start_ns < high
-    window = window._replace(memory=window.memory if is_inside else None)
-    times = block.times_ns()
-    first = bisect_left(times, low)
-    kept = slice(first, bisect_left(times, high))
-    return Block(
-        window._replace(start_ns=start_ns, duration_ns=duration_ns, system_ns=system_ns),
-        block.frames,
-        block.stack_table,
-        block.label_table,
-        block.stacks[kept],
-        block.labels[kept],
-        block.values[kept],
-        block.first_time + sum(block.time_steps[:first]),
-        block.time_steps[kept],
-        block.heap if is_inside else None,
-    )
 
 
 def _notice(last: Window, text: str) -> Block:
@@ -210,6 +187,7 @@ class _Cursor:
         self._decoder: Decoder | None = None
         self._window = _NO_WINDOW
         self._cut = self._follows_dropped = False
+        self._kept_since_ns = 0  # where earlier samples were dropped
 
     def advance(self) -> Iterator[Block]:
         """The blocks of all the whole records from here on."""
@@ -260,8 +238,11 @@ class _Cursor:
                 self._window = window
                 return
             if self._window is _NO_WINDOW:
+                self._kept_since_ns = window.start_ns
                 block = block._replace(window=window._replace(notices=(*window.notices, _DROPPED)))
             self._follows_dropped = False
+        if window.mode == "wall" and 0 <= window.start_ns - self._kept_since_ns < _LATEST_WAIT_NS:
+            block = sliced(block, self._kept_since_ns, 1 << 80)
         self._window, self.read_until_ns = window, max(self.read_until_ns, _end_ns(block))
         yield block
 

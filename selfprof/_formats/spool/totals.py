@@ -8,6 +8,7 @@ from typing import Literal
 
 from selfprof._formats.spool.decoder import Block
 from selfprof._formats.spool.levels import Heap, rows_of
+from selfprof._formats.spool.missed import noting_missed_waits
 from selfprof._model.memory import few_levels, few_readings
 from selfprof._model.profile import ProcessMemory, Reading
 from selfprof._model.recording import (
@@ -92,6 +93,8 @@ class _Totals:
         keys = self._tables.keys(block)
         if self._timed:
             keys = map(add, keys, self._time_keys(block))
+            if block.window.mode == "wall" and not self._grain_ns:
+                keys = _kept_apart(keys)
         sums, known = self._sums, self._sums.get
         for key, value in zip(keys, map(Memo(_pack).__getitem__, block.values), strict=True):
             sums[key] = known(key, 0) + value
@@ -150,7 +153,7 @@ class _Totals:
         self._sums.clear()
         rows += self._memory.rows(window, self._tables, self._timed)
         window = window._replace(levels=self._memory.levels(window, self._tables))
-        return Recording(window, list(self._tables.frames), rows)
+        return noting_missed_waits(Recording(window, list(self._tables.frames), rows))
 
 
 class _Memory:
@@ -200,6 +203,14 @@ class _Memory:
             for time_ns, it in self._heaps.items()
             if self._with_levels
         )
+
+
+def _kept_apart(keys: Iterable[int]) -> Iterator[int]:
+    """By a nanosecond. Added up, the waits of two threads of one name would seem one longer one."""
+    seen: dict[int, int] = {}
+    for key in keys:
+        seen[key] = earlier = seen.get(key, -1) + 1
+        yield key + (earlier << _TIME_SHIFT)
 
 
 def _pack(values: tuple[int, ...]) -> int:

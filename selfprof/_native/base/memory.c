@@ -69,6 +69,7 @@ void memory_begin(struct memory *memory, uintptr_t direct_start, uintptr_t direc
     memory->direct_start = direct_start;
     memory->direct_end = direct_end;
     memory->foreign = foreign;
+    memory->copies = NULL;
     memory->syscalls_left = MEMORY_SYSCALLS;
     memory->probed_count = 0;
     memory_probe_between(memory, 0, UINTPTR_MAX);
@@ -95,6 +96,21 @@ __attribute__((no_sanitize_address)) static void copy_unwatched(void *out, const
 #define copy_unwatched memcpy
 #endif
 
+static bool copy_by_blocks(struct memory_copies *copies, uintptr_t address, char *out,
+                           size_t size) {
+    for (size_t part; size; address += part, out += part, size -= part) {
+        size_t offset = address % MEMORY_BLOCK_BYTES;
+        size_t index = address / MEMORY_BLOCK_BYTES % MEMORY_BLOCKS;
+        if (copies->addresses[index] != address - offset &&
+            !memory_copy(address - offset, copies->blocks[index], MEMORY_BLOCK_BYTES))
+            return false;
+        copies->addresses[index] = address - offset;
+        part = MEMORY_BLOCK_BYTES - offset < size ? MEMORY_BLOCK_BYTES - offset : size;
+        memcpy(out, copies->blocks[index] + offset, part);
+    }
+    return true;
+}
+
 bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, size_t size) {
     if (size == 0)
         return true;
@@ -102,6 +118,9 @@ bool memory_read_checked(struct memory *memory, uintptr_t address, void *out, si
         return false;
     bool is_permanent = address + size <= permanent_end && address >= permanent_start;
     if (!is_permanent && !memory_is_direct(memory, address, size)) {
+        if (memory->copies && size <= MEMORY_BLOCK_BYTES)
+            return memory_spend_syscall(memory) &&
+                   copy_by_blocks(memory->copies, address, out, size);
         if (memory->foreign || !probe_works || address < memory->probe_start ||
             address + size > memory->probe_end)
             return memory_spend_syscall(memory) && memory_copy(address, out, size);

@@ -8,13 +8,22 @@
 
 enum {
     MEMORY_PROBED_PAGES = 32,
+    MEMORY_BLOCKS = 61,
+    MEMORY_BLOCK_BYTES = 512,
     MEMORY_SYSCALLS = 256, /* what memory_begin allows a sample */
+};
+
+/* Blocks that the kernel has copied. A stack takes many small reads, and most have neighbours. */
+struct memory_copies {
+    uintptr_t addresses[MEMORY_BLOCKS]; /* zero them before each sample */
+    char blocks[MEMORY_BLOCKS][MEMORY_BLOCK_BYTES];
 };
 
 /* One sample's view of the address space. What it has learned holds for that sample only. */
 struct memory {
     uintptr_t direct_start, direct_end; /* proven mapped: the live part of this thread's stack */
     bool foreign;                       /* another thread's memory: always copy by the kernel */
+    struct memory_copies *copies;       /* or NULL; only for a thread that stands still */
     uintptr_t probe_start, probe_end;   /* outside these, copy by the kernel too */
     unsigned syscalls_left;             /* when they run out, checked reads fail */
     unsigned probed_count;

@@ -25,6 +25,15 @@ static bool read_text(pid_t tid, const char *name, char text[TEXT_SIZE]) {
     return size > 0;
 }
 
+static bool is_transfer(uintptr_t call) {
+#ifdef SYS_poll
+    if (call == SYS_poll)
+        return true;
+#endif
+    return call == SYS_ppoll || call == SYS_read || call == SYS_write || call == SYS_writev ||
+           call == SYS_sendfile;
+}
+
 struct thread_status procfs_status(pid_t tid) {
     char text[TEXT_SIZE];
     if (!read_text(tid, "syscall", text)) { /* closed to a process that has changed its user */
@@ -42,6 +51,7 @@ struct thread_status procfs_status(pid_t tid) {
     if (found < 3)
         return (struct thread_status){.runnable = true};
     return (struct thread_status){
+        .transfers = is_transfer(fields[0]),
         .pc = fields[found - 1],
         .sp = fields[found - 2],
         .futex = fields[0] == SYS_futex ? fields[1] : 0,

@@ -12,6 +12,7 @@ enum {
 
 struct thread_status {
     bool runnable;
+    bool transfers;   /* it reads, writes or polls, as for one connection; epoll does not count */
     uintptr_t pc, sp; /* of a thread that waits in the kernel; else, or if /proc is closed, 0 */
     uintptr_t futex;  /* the one that it waits on, or 0 */
 };

@@ -99,13 +99,26 @@ static inline struct frame marker_frame(enum marker marker) {
     return (struct frame){marker, 0, frame_tag(KIND_MARKER, ROLE_LEAF, 0)};
 }
 
+/* A lock that records its holder. */
+struct lock {
+    enum {
+        NO_LOCK,
+        PTHREAD_MUTEX,
+        PYTHON_RLOCK,
+        MODULE_LOCK
+    } kind;
+    uintptr_t address;
+};
+
 /* The frames follow it, leaf first, then the record of the caller that a Python pool's thread was
  * working for, if any, then the label bytes. */
 struct sample_record {
     int64_t time_ns, weight, wall_ns;
     uint32_t tid, count, state;
     uint32_t frame_count, label_size;
-    uint32_t holder_tid;
+    struct lock lock;    /* that a blocked thread waits for */
+    bool transfers;      /* see struct thread_status */
+    uint32_t holder_tid; /* of that lock, or of the GIL */
     struct frame holder;
     uint64_t caller_size;
     uint64_t step, collection; /* see cpython/progress.h; 0 where they are not needed */

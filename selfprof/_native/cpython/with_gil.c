@@ -7,6 +7,7 @@
 #include "cpython/contexts.h"
 #include "cpython/guest.h"
 #include "cpython/submissions.h"
+#include "sampling/wall.h"
 
 enum {
     MAX_POST_BYTES = 96 << 10
@@ -85,11 +86,18 @@ static PyObject *let_go(PyObject *self, PyObject *const *arguments, Py_ssize_t a
     Py_RETURN_NONE;
 }
 
+static PyObject *rouse(PyObject *self, PyObject *const *arguments, Py_ssize_t argument_count) {
+    (void)self, (void)arguments, (void)argument_count;
+    wall_rouse();
+    Py_RETURN_NONE;
+}
+
 #define BUILTIN(name, function) {name, (PyCFunction)(void (*)(void))function, METH_FASTCALL, NULL}
 
 void sp_make_builtins(uintptr_t address) {
     static PyMethodDef definitions[] = {
         BUILTIN("post", post),
+        BUILTIN("rouse", rouse),
         BUILTIN("as_guest", as_guest),
         BUILTIN("wait", wait_as_guest),
         BUILTIN("uninterrupted", uninterrupted),

@@ -31,6 +31,7 @@ static pthread_t handles[MAX_THREADS]; /* of the threads that entered themselves
 static struct thread table[MAX_THREADS];
 static size_t end, live;
 static uint64_t endings;
+static struct ending last_endings[MAX_THREADS];
 static bool armed;
 static pid_t owner; /* the process that the table describes */
 
@@ -59,6 +60,10 @@ struct thread *threads_at(size_t slot) {
 
 uint64_t threads_endings(void) {
     return __atomic_load_n(&endings, __ATOMIC_RELAXED);
+}
+
+const struct ending *threads_ending(uint64_t number) {
+    return &last_endings[number % MAX_THREADS];
 }
 
 static size_t threads_slot(const struct thread *thread) {
@@ -95,6 +100,16 @@ static struct thread *enter(pid_t tid, bool blocks_signals) {
 }
 
 static void retire(struct thread *thread) {
+    if (config.wall)
+        last_endings[endings % MAX_THREADS] = (struct ending){
+            .slot = threads_slot(thread),
+            .serial = thread->serial,
+            .tid = thread->tid,
+            .entered_ns = thread->entered_ns,
+            .entered_cpu_ns = thread->entered_cpu_ns,
+            .time_ns = clock_ns(CLOCK_MONOTONIC),
+            .cpu_ns = clock_ns(thread_clock(thread->tid, CLOCK_EXACT)),
+        };
     __atomic_store_n(&handles[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
     __atomic_store_n(&tids[threads_slot(thread)], 0, __ATOMIC_SEQ_CST);
     clock_disarm(thread);

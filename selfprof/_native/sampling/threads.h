@@ -26,6 +26,18 @@ struct thread *threads_at(size_t slot);
 /* How many threads have left the table so far. */
 uint64_t threads_endings(void);
 
+/* In wall mode, the last readings of a thread that has left the table. */
+struct ending {
+    size_t slot;
+    uint64_t serial;
+    pid_t tid;
+    int64_t entered_ns, entered_cpu_ns;
+    int64_t time_ns, cpu_ns; /* the second is -1 if the thread was found to be gone */
+};
+
+/* By its number, from 0. Only the last MAX_THREADS are kept. It needs the lock. */
+const struct ending *threads_ending(uint64_t number);
+
 /* The rest takes the lock. */
 
 /* Enter the threads that are new and retire those that have ended. Unless it is to be `thorough`,

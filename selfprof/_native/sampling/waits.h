@@ -14,3 +14,10 @@ uint64_t waits_fingerprint(const struct thread *);
  * stack was read. A thread that is in the table needs `threads_lock`. */
 struct sample_record *waits_read(struct stack *scratch, const struct thread *, int64_t cpu_ns,
                                  uint64_t *fingerprint);
+
+/* The same, but it may leave out a thread that only waits for a CPU. */
+struct sample_record *waits_read_if(struct stack *scratch, const struct thread *, int64_t cpu_ns,
+                                    uint64_t *fingerprint, bool even_if_runnable);
+
+/* Set the wait's holder to whoever has its `lock` now. It needs `threads_lock`. */
+void waits_find_lock_holder(struct stack *scratch, struct sample_record *wait);

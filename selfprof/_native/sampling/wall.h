@@ -1,8 +1,7 @@
-/* Wall time, without signalling anyone. All of it needs `work_lock`.
+/* Wall time, without signalling anyone. All but wall_rouse needs `work_lock`.
  *
- * The time that a thread spends off the CPU is known exactly, from its CPU clock. It is owed until
- * a look finds the thread waiting, and then goes to the stack that it waits in. While the clock
- * stands still, so does the stack, and a look costs one system call. */
+ * Each thread has an account of its time off the CPU, and a look finds where it waits. While its
+ * CPU clock stands still, so does the stack, and a look costs one system call. */
 #pragma once
 
 #include "base/records.h"
@@ -12,6 +11,12 @@ void wall_begin(void);
 
 /* Look at the threads, within a budget. Returns how long to pause before the next look. */
 int64_t wall_look(void);
+
+/* A request begins. If looks have become rare for lack of work, ask for one at once. */
+void wall_rouse(void);
+
+/* Whether that look is still to come. */
+bool wall_was_roused(void);
 
 /* Tell store/pools.h where Python's threads wait. This needs no accounts, and so no wall mode.
  * Returns the least time until the next such look. */

@@ -2,7 +2,6 @@
 
 #include <endian.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/ring.h"
 #include "cpython/pystate.h"
@@ -31,7 +30,8 @@ enum {
 static uint32_t
     ids[(1 + MAX_CALLERS) * (MAX_DEPTH + 1)]; /* the frames of the row that is being made */
 static struct sp_buffer set;                  /* and its labels */
-static int64_t now;
+static int64_t now, suspended_request_ns;
+static bool was_parked; /* the last sample */
 
 /* Copies the frames without the detail that nobody will see: it would only multiply the stacks. */
 static size_t keep_frames(const struct sample_record *record, struct frame *out) {
@@ -73,10 +73,12 @@ static void put_state(enum state state) {
                                           : LITERAL("blocked"));
 }
 
-static void put_gil_holder(const struct sample_record *record) {
+static void put_holder(const struct sample_record *record) {
     static struct sp_buffer name;
+    bool of_gil = record->state == STATE_GIL;
     if (record->holder_tid)
-        label_put(&set, TAG_WAIT_LABEL, LITERAL("gil_holder_thread"),
+        label_put(&set, TAG_WAIT_LABEL,
+                  of_gil ? LITERAL("gil_holder_thread") : LITERAL("lock_holder_thread"),
                   thread_names_get((pid_t)record->holder_tid));
     if (!record->holder.key)
         return;
@@ -89,7 +91,8 @@ static void put_gil_holder(const struct sample_record *record) {
     buffer_put(&name, texts[CODE_MODULE].data, texts[CODE_MODULE].size);
     buffer_put(&name, ".", 1);
     buffer_put(&name, texts[CODE_NAME].data, texts[CODE_NAME].size);
-    label_put(&set, TAG_WAIT_LABEL, LITERAL("gil_holder"), buffer_bytes(&name));
+    label_put(&set, TAG_WAIT_LABEL, of_gil ? LITERAL("gil_holder") : LITERAL("lock_holder"),
+              buffer_bytes(&name));
 }
 
 static void submit_to(enum audience audience, struct row *row, size_t depth) {
@@ -140,10 +143,10 @@ static void submit_sample(enum audience audience, const struct sample_record *re
                    [SP_WALL] = record->weight + record->wall_ns},
     };
     put_state(record->state);
-    put_gil_holder(record);
+    put_holder(record);
     bool has_labels = row.request || record->label_size > sizeof row.request;
-    if (record->state == STATE_BLOCKED && !has_labels && is_parked(ids, depth) &&
-        (pid_t)record->tid != getpid())
+    was_parked = record->state == STATE_BLOCKED && !has_labels && is_parked(record, ids, depth);
+    if (was_parked)
         label_put(&set, TAG_WAIT_LABEL, LITERAL("parked"), LITERAL("yes"));
     if (audience != WITH_POOLS) /* that is the same sample once more */
         pauses_note(record, ids, depth);
@@ -154,6 +157,7 @@ static void submit_sample(enum audience audience, const struct sample_record *re
         ids[depth++] = frames_marker(MARKER_POOL);
         depth += intern_stack(caller, record->time_ns, ids + depth);
     }
+    row.is_wait = record->state != STATE_RUNNING;
     submit_to(audience, &row, depth);
 }
 
@@ -168,7 +172,7 @@ static void submit_pool_sample(const struct sample_record *record, enum placemen
     submit_sample(WITH_POOLS, record, caller);
 }
 
-void drain_sample(const struct sample_record *record) {
+static void drain_sample(const struct sample_record *record) {
     counters.sampled_weight += (uint64_t)record->weight;
     if (!subscribers_exist() ||
         (config.pools && record->state == STATE_RUNNING && pools_hold(record)))
@@ -177,6 +181,12 @@ void drain_sample(const struct sample_record *record) {
         submit_pool_sample(record, PLACED, sample_caller(record));
     else
         submit_sample(EVERYONE, record, NULL);
+}
+
+bool drain_wait(const struct sample_record *record) {
+    was_parked = false;
+    drain_sample(record);
+    return was_parked;
 }
 
 void drain_pools(bool all) {
@@ -242,7 +252,14 @@ static void drain_task_wait(int64_t wall_ns, struct bytes rest) {
         .values = {[SP_SAMPLES] = 1, [SP_WALL] = wall_ns},
     };
     put_state(STATE_BLOCKED);
+    suspended_request_ns = row.request ? now : suspended_request_ns;
+    if (!row.request && held.text.size <= sizeof row.request && is_parked_task(ids, depth))
+        label_put(&set, TAG_WAIT_LABEL, LITERAL("parked"), LITERAL("yes"));
     submit(&row, depth);
+}
+
+int64_t drain_last_suspended_request_ns(void) {
+    return suspended_request_ns;
 }
 
 static void drain_post(const struct post_record *post) {

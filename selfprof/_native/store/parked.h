@@ -1,7 +1,13 @@
-/* Tells a pool's thread that waits for work from a thread whose wait keeps somebody waiting. */
+/* Tells a wait for work, as a pool's or an idle server's, from one that keeps somebody waiting.
+ * The functions take frame ids, leaf first, and are for waits without a request or labels. */
 #pragma once
 
 #include "base/records.h"
 
-/* Whether a blocked thread with these frame ids, leaf first, waits for work. */
-bool is_parked(const uint32_t *frames, size_t count);
+/* Set, atomically, once a request has begun. */
+extern bool has_requests;
+
+bool is_parked(const struct sample_record *blocked, const uint32_t *frames, size_t count);
+
+/* Of a suspended task. */
+bool is_parked_task(const uint32_t *frames, size_t count);

@@ -11,6 +11,7 @@ struct row {
     uint64_t request; /* or 0 */
     int64_t time_ns;  /* CLOCK_MONOTONIC; 0 once rows have been added up */
     int64_t values[SP_VALUES];
+    bool is_wait; /* of one thread, in the span of its wall time that ends at `time_ns` */
 };
 
 /* A key is an array of frame ids, leaf first. */

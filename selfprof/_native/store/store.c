@@ -101,7 +101,7 @@ void sp_append(uint32_t subscriber, const char *entries, size_t size) {
 }
 
 void sp_take(uint32_t subscriber, enum sp_part part, uint64_t request, struct sp_buffer *out) {
-    lock_and_drain(false);
+    lock_and_drain(part == SP_INTERVAL);
     struct subscriber *it = subscribers_find(subscriber);
     if (it)
         subscriber_take(it, part, request, out);

@@ -89,12 +89,30 @@ bool subscribers_include_stream(void) {
     return false;
 }
 
+#define MAX_SPAN SECOND /* of a row of a spool; readers count on it */
+
+/* A wait loses the part that came before the subscriber's interval. */
+static void receive_wait(struct subscriber *it, struct row row) {
+    int64_t since = it->needs.form == SP_TOTALS ? it->window.start_ns : it->earlier_window.start_ns;
+    int64_t start = row.time_ns - row.values[SP_WALL];
+    for (start = start > since ? start : since; row.time_ns > start; row.time_ns -= MAX_SPAN) {
+        row.values[SP_WALL] = row.time_ns - start < MAX_SPAN ? row.time_ns - start : MAX_SPAN;
+        buffer_put(&it->pending, &row, sizeof row);
+        row.values[SP_SAMPLES] = 0;
+    }
+}
+
 void subscribers_receive(const struct row *row, enum audience audience) {
     bool is_count = row_is_marker(row, MARKER_REQUESTS);
-    FOR_EACH_SUBSCRIBER (it)
-        if (!it->closed && (is_count || row_has_any(row, it->needs.values)) &&
-            (audience == EVERYONE || it->needs.pools == (audience == WITH_POOLS)))
+    FOR_EACH_SUBSCRIBER (it) {
+        if (it->closed || !(is_count || row_has_any(row, it->needs.values)) ||
+            (audience != EVERYONE && it->needs.pools != (audience == WITH_POOLS)))
+            continue;
+        if (row->is_wait)
+            receive_wait(it, *row);
+        else
             buffer_put(&it->pending, row, sizeof *row);
+    }
 }
 
 /* Rows wait for their requests' labels, so that those of one endpoint add up. */

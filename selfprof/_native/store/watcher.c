@@ -149,7 +149,7 @@ void watcher_look_at_waits(uint32_t turn) {
             next_for_callers = now + wall_look_for_callers();
             seeks_callers = false;
         }
-        if (times_waits && now >= next_look)
+        if (times_waits && (now >= next_look || wall_was_roused()))
             next_look = now + wall_look();
         pause = times_waits ? next_look - now : config.period ? SECOND : BUSY_PAUSE;
         if (seeks_callers && next_for_callers - now < pause)
