@@ -14,7 +14,7 @@ from support import ROOT, go_pprof, package, run, run_python, tool
 
 import selfprof
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
