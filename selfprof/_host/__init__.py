@@ -1,1 +1,4 @@
-"""Every patch of the host program, and its forks and exit. docs/safety.md lists the patches."""
+"""Every patch of the host program, and its forks and exit.
+
+docs/reference/safety.md lists the patches.
+"""

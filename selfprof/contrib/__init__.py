@@ -1,4 +1,4 @@
-"""Profiling for web services and task queues. docs/web.md has a recipe for each.
+"""Profiling for web services and task queues. docs/reference/web.md has a recipe for each.
 
 django   ProfilerMiddleware, for settings.MIDDLEWARE
 flask    Profiler(app)
@@ -8,7 +8,7 @@ celery   install()
 rq       install()
 server   serve(), for a program that has no web framework
 
-These two are loaded by their hosts. See docs/recipes.md.
+These two are loaded by their hosts. See docs/reference/integrations.md.
 
 pytest   --selfprof and --selfprof-output
 ipython  %selfprof and %%selfprof

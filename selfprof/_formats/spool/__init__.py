@@ -1,4 +1,4 @@
-"""Reads spools, which the C core writes. docs/spool.md specifies the bytes.
+"""Reads spools, which the C core writes. docs/internals/spool-format.md specifies the bytes.
 
 layout    the entries, records and columns
 decoder   one segment's records to blocks of rows, whose missing names `promises` fills in

@@ -50,7 +50,8 @@ enum kind {
     KIND_BUILTIN,
 };
 
-/* Where a native frame stands among the Python frames. docs/spool.md defines the four. */
+/* Where a native frame stands among the Python frames. docs/internals/spool-format.md defines the
+ * four roles. */
 enum role {
     ROLE_LEAF,
     ROLE_EVAL,

@@ -1,6 +1,6 @@
-/* The entries of the spool format, which docs/spool.md specifies. The store keeps codes, modules
- * and labels in this form, so that writing one is a copy. Every supported machine is little-endian,
- * as the format is. */
+/* The entries of the spool format, which docs/internals/spool-format.md specifies. The store keeps
+ * codes, modules and labels in this form, so that writing one is a copy. Every supported machine is
+ * little-endian, as the format is. */
 #pragma once
 
 #include "store/buffer.h"

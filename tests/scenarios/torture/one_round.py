@@ -139,7 +139,7 @@ def main(folder, seed, samples, hz, mode, jobs, memory):
     judge.figures["forks_ns"] = sum(workloads.forks_ns)
     if mode == "cpu" and not judge.figures["eval frames"]:
         judge.faults["there was no eval frame to judge"] += 1
-    # Without a GIL that is rare, but cannot be ruled out: see docs/safety.md.
+    # Without a GIL that is rare, but cannot be ruled out: see docs/reference/safety.md.
     if exporters & workloads.finalizing_threads and "t" not in sys.abiflags:
         judge.faults["a finalizer ran on our thread"] += 1
     if workloads.mock_callers:
