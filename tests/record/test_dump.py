@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import run_program
+from support import run_program, unavailable
 
 THREADS = """
 import asyncio, hashlib
@@ -75,20 +75,59 @@ os._exit(0)
     assert "the value of a variable" not in text
 
 
-def test_a_thread_that_gives_no_sample_shows_its_python_frames(tmp_path):
+@pytest.mark.parametrize("mode", ["", "wall"])
+def test_a_thread_that_gives_no_sample_shows_its_python_frames(tmp_path, mode):
     source = """
-import signal
+import contextvars, signal
 
 def deaf():
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-    compute()
+    contextvars.Context().run(compute)  # as a task would
 
 signal.signal(signal.SIGPROF, lambda *_: None)  # as another profiler would
+if sys.argv[1]:
+    selfprof.start(mode=sys.argv[1], signal="SIGURG")
 begin(deaf, "deaf")
-text = dump_until(lambda it: groups_in(it, "compute") and "could not be read" in it)
+text = dump_until(lambda it: "1 thread, running" in "".join(groups_in(it, "compute")))
 print(json.dumps(groups_in(text, "compute")), flush=True)
 os._exit(0)
 """
-    (group,) = run_program(tmp_path, THREADS + source)
+    (group,) = run_program(tmp_path, THREADS + source, mode, timeout=20)
     assert "__main__.deaf" in group
     assert "(native frames could not be read)" in group
+
+
+def test_the_thread_that_answers_takes_over_no_perf_events(tmp_path):
+    """It has descriptors of its own, whose numbers mean other files to the program."""
+    source = """
+import ctypes, glob, urllib.request
+from contextlib import suppress
+from selfprof.contrib.server import serve
+
+def perf_events(task):
+    found = 0
+    for it in glob.glob(f"{task}/fd/*"):
+        with suppress(FileNotFoundError):
+            found += "perf_event" in os.readlink(it)
+    return found
+
+def is_answerer(task):
+    with suppress(OSError), open(f"{task}/comm") as name:
+        return name.read() == "selfprof-dump\\n"
+
+libc = ctypes.CDLL(None)
+with serve(0, token="t", clock="perf") as server:
+    url = f"http://127.0.0.1:{server.port}/debug/pprof/threads"
+    for _ in range(5):
+        libc.pthread_create(ctypes.byref(ctypes.c_ulong()), None, libc.pause, None)
+        urllib.request.urlopen(urllib.request.Request(url, headers={"Authorization": "Bearer t"}))
+    (answerer,) = filter(is_answerer, glob.glob("/proc/self/task/*"))
+    shares_table = os.path.exists(f"{answerer}/fd/{os.dup2(2, 500)}")
+    during = [perf_events("/proc/self"), 0 if shares_table else perf_events(answerer)]
+print(json.dumps([*during, perf_events("/proc/self")]))
+"""
+    env = {"TMPDIR": str(tmp_path)}
+    of_program, of_answerer, left = run_program(tmp_path, source, env=env)
+    if not of_program:
+        unavailable("perf events are refused")
+    assert (of_answerer, left) == (0, 0)

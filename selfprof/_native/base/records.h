@@ -142,6 +142,12 @@ static inline size_t sample_size(const struct sample_record *record) {
     return (size_t)(sample_labels(record) - (const char *)record) + record->label_size;
 }
 
+/* Whether they have the same frames and labels. */
+static inline bool samples_agree(const struct sample_record *a, const struct sample_record *b) {
+    return a->frame_count == b->frame_count && sample_size(a) == sample_size(b) &&
+           __builtin_memcmp(a + 1, b + 1, sample_size(a) - sizeof *a) == 0;
+}
+
 /* A sampled allocation. The frames and labels of `sample` follow it. */
 struct allocation_record {
     int64_t highest; /* the total of live bytes, at its highest since the last of these two kinds */

@@ -66,6 +66,16 @@ const struct ending *threads_ending(uint64_t number) {
     return &last_endings[number % MAX_THREADS];
 }
 
+static void note_python_state(uintptr_t state, pid_t tid) {
+    struct thread *thread = threads_find(tid);
+    if (thread)
+        thread->python_state = state;
+}
+
+void threads_find_python_states(void) {
+    pystate_each(note_python_state);
+}
+
 static size_t threads_slot(const struct thread *thread) {
     return (size_t)(thread - table);
 }

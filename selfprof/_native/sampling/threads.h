@@ -38,7 +38,11 @@ struct ending {
 /* By its number, from 0. Only the last MAX_THREADS are kept. It needs the lock. */
 const struct ending *threads_ending(uint64_t number);
 
-/* The rest takes the lock. */
+/* Set `python_state` for every thread that has one. It needs the lock. */
+void threads_find_python_states(void);
+
+/* The rest takes the lock. It opens and closes perf events, so a thread that has a table of
+ * descriptors of its own must not call it. */
 
 /* Enter the threads that are new and retire those that have ended. Unless it is to be `thorough`,
  * the scan is left out when the number of threads is as expected. Returns whether it was not. */

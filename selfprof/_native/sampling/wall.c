@@ -104,12 +104,6 @@ static void charge(struct budget *budget, int64_t began_cpu_ns) {
     budget->left_ns = budget->left_ns > floor_ns ? budget->left_ns : floor_ns;
 }
 
-static void note_python_state(uintptr_t state, pid_t tid) {
-    struct thread *thread = threads_find(tid);
-    if (thread)
-        thread->python_state = state;
-}
-
 /* Searching reads every thread's state, and many threads never have one: so try ever less often. */
 static void find_python_state(struct account *account, struct thread *thread) {
     if (thread->python_state && pystate_tid(thread->python_state) == thread->tid)
@@ -117,7 +111,7 @@ static void find_python_state(struct account *account, struct thread *thread) {
     thread->python_state = 0;
     if (!searched && account->time_ns >= account->next_search_ns) {
         searched = true;
-        pystate_each(note_python_state);
+        threads_find_python_states();
         account->search_pause_ns += account->search_pause_ns < SECOND ? 20 * MILLISECOND : 0;
         account->next_search_ns = account->time_ns + account->search_pause_ns;
     }

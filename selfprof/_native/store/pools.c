@@ -186,11 +186,6 @@ static int64_t distance_ns(const struct sighting *sighting, int64_t time_ns) {
                                        : 0;
 }
 
-static bool say_the_same(const struct sample_record *a, const struct sample_record *b) {
-    return a->frame_count == b->frame_count && sample_size(a) == sample_size(b) &&
-           memcmp(a + 1, b + 1, sample_size(a) - sizeof *a) == 0;
-}
-
 /* Several threads at the same place, with the same labels, count as one caller. */
 static enum placement place(const struct sample_record *sample,
                             const struct sample_record **caller) {
@@ -210,7 +205,7 @@ static enum placement place(const struct sample_record *sample,
         return NO_CALLER;
     for (size_t i = 0; i < count; i++)
         if (fitting[i]->record->tid != nearest->record->tid &&
-            !say_the_same(fitting[i]->record, nearest->record))
+            !samples_agree(fitting[i]->record, nearest->record))
             return SEVERAL_CALLERS;
     *caller = nearest->record;
     return PLACED;

@@ -78,21 +78,14 @@ static void note_sample(const struct sample_record *record) {
             add_row(&ITEMS(struct wanted, &wanted)[i], record, SP_WHOLE_STACK);
 }
 
-static void note_python_state(uintptr_t state, pid_t tid) {
-    struct thread *thread = threads_find(tid);
-    if (thread)
-        thread->python_state = state;
-}
-
 static void list_threads(void) {
-    threads_scan(true);
     pthread_mutex_lock(&threads_lock);
     for (size_t slot = 0; slot < threads_end(); slot++) {
         const struct thread *thread = threads_at(slot);
         if (thread)
             buffer_put(&wanted, &(struct wanted){thread->tid, -1}, sizeof(struct wanted));
     }
-    pystate_each(note_python_state);
+    threads_find_python_states();
     pthread_mutex_unlock(&threads_lock);
 }
 
@@ -110,8 +103,7 @@ static struct sample_record *copy_python_stack(const struct thread *thread) {
 /* For a thread that runs and gives no sample. Its frames count only if two readings agree. */
 static struct sample_record *read_running(const struct thread *thread) {
     struct sample_record *first = copy_python_stack(thread), *second = copy_python_stack(thread);
-    if (!first || !second || sample_size(first) != sample_size(second) ||
-        memcmp(first, second, sample_size(first)) != 0) {
+    if (!first || !second || !samples_agree(first, second)) {
         free(first);
         first = NULL;
     }
@@ -219,6 +211,8 @@ void snapshot_take(struct bytes preamble, struct sp_buffer *out) {
 
 void sp_take_snapshot(const char *preamble, size_t preamble_size, struct sp_buffer *out) {
     pthread_mutex_lock(&work_lock);
+    if (config.period)
+        threads_scan(true);
     snapshot_take((struct bytes){preamble, preamble_size}, out);
     pthread_mutex_unlock(&work_lock);
 }

@@ -6,5 +6,6 @@
 
 #include "store/buffer.h"
 
-/* Needs `work_lock`, and keeps it while it waits for samples. `out` stays empty unless sampling. */
+/* Needs `work_lock`, and keeps it while it waits for samples. `out` stays empty unless sampling.
+ * It covers the threads in the table and does not scan for more, so any thread may call it. */
 void snapshot_take(struct bytes preamble, struct sp_buffer *out);
