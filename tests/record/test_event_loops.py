@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import names, run_program
+from support import TESTS, names, run_program, shared_library
 
 import selfprof
 from selfprof._reports import pauses
@@ -152,3 +152,24 @@ def test_the_greenlet_of_a_request_waits_under_its_own_stack(tmp_path):
         path = {"[awaiting]", "__main__.app", f"__main__.{name}"}
         found = sum(it.wall_ns for it in samples if path <= {*names(it)}) / 1e9
         assert found == pytest.approx(seconds, rel=0.4)
+
+
+@needs_gil
+def test_thread_states_may_be_deleted_without_the_gil_while_they_are_listed(tmp_path):
+    source = """
+    import asyncio, contextvars, ctypes
+    from selfprof._native._core import lib
+    from selfprof._record.guest import thread_values
+    variable = contextvars.ContextVar("variable")
+    variable.set("value")
+    churn = threading.Thread(target=ctypes.CDLL("./states.so").churn, args=[100_000])
+    seen = set()
+    with selfprof.profile():
+        churn.start()
+        while churn.is_alive():
+            seen.update(value for _, value, _ in thread_values(variable))
+            lib.sp_list_event_loops(id(loops := []))
+    print(json.dumps([*seen]))
+    """
+    shared_library(tmp_path / "states.so", TESTS / "record" / "states.c")
+    assert run_program(tmp_path, source) == ["value"]

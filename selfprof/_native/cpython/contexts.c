@@ -1,6 +1,7 @@
 #include "cpython/cpython.h"
 
 #include "cpython/contexts.h"
+#include "cpython/pystate.h"
 
 bool contexts_can_be_read(void) {
 #ifdef Py_GIL_DISABLED
@@ -10,7 +11,7 @@ bool contexts_can_be_read(void) {
 #endif
 }
 
-/* No Python code runs during the walk, so the GIL keeps every state on the list alive. */
+/* No Python code may run during the walk, since that could release the GIL. */
 PyObject *contexts_thread_values(PyObject *self, PyObject *const *arguments, ssize_t count) {
     (void)self;
     if (count != 1 || !PyContextVar_CheckExact(arguments[0]))
@@ -18,9 +19,10 @@ PyObject *contexts_thread_values(PyObject *self, PyObject *const *arguments, ssi
     PyObject *found = PyList_New(0);
 #ifndef Py_GIL_DISABLED
     int could_collect = PyGC_Disable();
-    PyThreadState *state = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
-    for (; found && state; state = PyThreadState_Next(state)) {
-        if (!state->context || PySequence_Contains(state->context, arguments[0]) != 1)
+    uintptr_t address = 0;
+    while (found && (address = pystate_next_holding(address, offsetof(PyThreadState, context)))) {
+        PyThreadState *state = (PyThreadState *)address;
+        if (PySequence_Contains(state->context, arguments[0]) != 1)
             continue;
         PyObject *value = PyObject_GetItem(state->context, arguments[0]);
         PyObject *frame = (PyObject *)PyThreadState_GetFrame(state);

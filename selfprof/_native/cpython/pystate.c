@@ -196,6 +196,28 @@ void pystate_each(void (*visit)(uintptr_t state, pid_t tid)) {
     }
 }
 
+static uintptr_t state_after(struct memory *memory, uintptr_t state) {
+    return state ? FIELD_OR_0(memory, PyThreadState, state, next)
+                 : (uintptr_t)PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+}
+
+/* A state that has been cleared may be deleted without the GIL, so any link may lead to freed
+ * memory. One that is on the list and still holds an object has not been cleared. */
+uintptr_t pystate_next_holding(uintptr_t state, size_t offset) {
+    struct memory memory;
+    memory_begin(&memory, 0, 0, false);
+    memory.syscalls_left = UINT_MAX;
+    for (int i = 0; i < MAX_THREAD_STATES && (state = state_after(&memory, state)); i++) {
+        if (word_or_0(&memory, state + offset) &&
+            FIELD_OR_0(&memory, PyThreadState, state, interp) ==
+                (uintptr_t)PyInterpreterState_Main() &&
+            state_after(&memory, FIELD_OR_0(&memory, PyThreadState, state, prev)) == state &&
+            word_or_0(&memory, state + offset))
+            return state;
+    }
+    return 0;
+}
+
 /* In musl, a condition's second word heads a list of its waiters. Each is a node of four words on
  * the waiter's own stack, which links on by its second word and holds the futex. */
 static bool is_musl_waiter(uintptr_t condition, uintptr_t futex) {
@@ -298,12 +320,9 @@ void sp_list_event_loops(uintptr_t list) {
 #if PYTHON_AT_LEAST(14) && !defined(Py_GIL_DISABLED)
     PyGILState_STATE held = PyGILState_Ensure();
     size_t offset = running_loop_offset((PyObject *)list);
-    PyThreadState *state = PyInterpreterState_ThreadHead((void *)main_interpreter);
-    for (; state && offset; state = PyThreadState_Next(state)) {
-        PyObject *loop = *(PyObject **)((char *)state + offset);
-        if (!loop)
-            continue;
-        PyObject *pair = Py_BuildValue("kO", state->native_thread_id, loop);
+    for (uintptr_t state = 0; offset && (state = pystate_next_holding(state, offset));) {
+        PyObject *loop = *(PyObject **)(state + offset);
+        PyObject *pair = Py_BuildValue("kO", ((PyThreadState *)state)->native_thread_id, loop);
         if (!pair || PyList_Append((PyObject *)list, pair) < 0)
             PyErr_Clear();
         Py_DecRef(pair);

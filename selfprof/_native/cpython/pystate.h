@@ -22,6 +22,11 @@ uint64_t pystate_fingerprint(uintptr_t state);
 /* Calls `visit` for each thread state of the main interpreter. */
 void pystate_each(void (*visit)(uintptr_t state, pid_t tid));
 
+/* It needs the GIL. Gives the first state after `state`, or from the start if that is 0, whose
+ * field at `offset` holds an object. That state stays alive until the GIL is released. 0 at the
+ * end. */
+uintptr_t pystate_next_holding(uintptr_t state, size_t offset);
+
 /* Whether a futex at this address is part of the GIL. */
 bool pystate_is_gil(uintptr_t address);
 
