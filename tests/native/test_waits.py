@@ -4,7 +4,7 @@ import os
 from collections import Counter
 
 import pytest
-from support import go_pprof, names, run, run_program, tool
+from support import TESTS, go_pprof, names, run, run_program, shared_library, tool
 
 import selfprof
 
@@ -356,3 +356,23 @@ def test_blame_for_a_lock_follows_its_holder_from_function_to_function(tmp_path)
     blame = seconds_by("lock_holder", profile, "waiting")
     assert {name for name, _ in blame.most_common(2)} == {"__main__.first", "__main__.second"}
     assert "__main__.second  in holding" in str(profile).partition("Code that held a lock")[2]
+
+
+@pytest.mark.parametrize("output", ["out.pb.gz", "out.spool"])
+def test_a_process_that_was_frozen_for_weeks_keeps_its_waits_in_little_memory(tmp_path, output):
+    source = """
+    import ctypes, resource
+    def peak_megabytes():
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    selfprof.start(sys.argv[1], mode="wall")
+    maps = [it.split() for it in open("/proc/self/maps") if "_native/_core" in it]
+    (code,) = [it[0].split("-") for it in maps if "x" in it[1]]
+    before = peak_megabytes()
+    start, end = (ctypes.c_void_p(int(it, 16)) for it in code)
+    ctypes.CDLL(None).freeze(start, end, ctypes.c_long(2 * 10**6))
+    selfprof.stop()
+    print(peak_megabytes() - before)
+    """
+    frozen = shared_library(tmp_path / "frozen.so", TESTS / "native/programs/frozen.c")
+    assert run_program(tmp_path, source, output, env={"LD_PRELOAD": str(frozen)}) < 80
+    assert selfprof.load(tmp_path / output).wall_ns / 1e9 == pytest.approx(2 * 10**6, abs=60)

@@ -7,7 +7,8 @@
 #include "store/requests.h"
 
 enum {
-    MAX_WAITING_ROWS = 1 << 14 /* for the labels of their requests; older ones go without */
+    MAX_WAITING_ROWS = 1 << 14, /* for the labels of their requests; older ones go without */
+    MAX_SPLIT_ROWS = 1 << 16,   /* while so many are pending, a long wait stays in one row */
 };
 
 #define IDLE_WRITE_EVERY (900 * MILLISECOND)
@@ -91,13 +92,18 @@ bool subscribers_include_stream(void) {
 
 #define MAX_SPAN SECOND /* of a row of a spool; readers count on it */
 
-/* A wait loses the part that came before the subscriber's interval. */
+/* A wait loses the part that came before the subscriber's interval. For a stream it is split into
+ * rows of MAX_SPAN, within a bound: the process may have been frozen for days. */
 static void receive_wait(struct subscriber *it, struct row row) {
     int64_t since = it->needs.form == SP_TOTALS ? it->window.start_ns : it->earlier_window.start_ns;
     int64_t start = row.time_ns - row.values[SP_WALL];
-    for (start = start > since ? start : since; row.time_ns > start; row.time_ns -= MAX_SPAN) {
-        row.values[SP_WALL] = row.time_ns - start < MAX_SPAN ? row.time_ns - start : MAX_SPAN;
+    start = start > since ? start : since;
+    while (row.time_ns > start) {
+        bool splits = it->needs.form == SP_STREAM && row.time_ns - start > MAX_SPAN &&
+                      COUNT(struct row, &it->pending) < MAX_SPLIT_ROWS;
+        row.values[SP_WALL] = splits ? MAX_SPAN : row.time_ns - start;
         buffer_put(&it->pending, &row, sizeof row);
+        row.time_ns -= row.values[SP_WALL];
         row.values[SP_SAMPLES] = 0;
     }
 }
