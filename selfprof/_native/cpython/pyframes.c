@@ -369,6 +369,7 @@ static void find_key(struct walk *walk, struct python_frame *frame, const PyCode
 static bool name_frames(struct walk *walk) {
     struct python_stack *stack = walk->stack;
     uintptr_t next_on_data_stack = 0;
+    bool leaf_is_stale = false;
     for (size_t i = stack->count; i-- > 0;) {
         struct python_frame *frame = &stack->frames[i];
         bool in_place = frame->opens_chunk || frame->address == next_on_data_stack;
@@ -384,8 +385,10 @@ static bool name_frames(struct walk *walk) {
         bool in_range = index >= -1 && index < item_count(code);
         if (frame->on_data_stack && (proven || in_range))
             next_on_data_stack = frame->address + code_frame_size(code);
-        if (i == 0 && frame->on_data_stack && !in_place && index <= code->_co_firsttraceable)
-            return false;
+        leaf_is_stale =
+            i == 0 && frame->on_data_stack && !in_place && index <= code->_co_firsttraceable;
+        if (leaf_is_stale)
+            break;
         bool is_shim = code->_co_firsttraceable >= item_count(code);
         bool has_begun = index >= code->_co_firsttraceable || !frame->on_data_stack;
         if (is_shim || (in_range ? !has_begun : i == 0) || pycode_is_hidden(frame->code))
@@ -403,7 +406,7 @@ static bool name_frames(struct walk *walk) {
     for (size_t i = 0; i < stack->count; i++)
         if (stack->frames[i].is_proven)
             find_key(walk, &stack->frames[i], (const PyCodeObject *)stack->frames[i].code);
-    return true;
+    return !leaf_is_stale;
 }
 
 __attribute__((noinline)) void pyframes_read(struct python_stack *stack, struct memory *memory,
