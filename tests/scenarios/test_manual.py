@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere.
 
 A `python` block is a whole program. A `py` block is a recipe, to be put in the reader's own.
+The `console` blocks, which show their output, are run by test_task_pages.py.
 """
 
 import os
@@ -13,6 +14,7 @@ import pytest
 from support import ROOT, go_pprof, package, run, run_python, tool
 
 import selfprof
+from selfprof._support.options import DEFINITIONS
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -171,12 +173,44 @@ def test_the_commands_run(tmp_path):
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+    headings = re.findall(r"^#+ (.*)", prose, re.M)
     return {re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings}
+
+
+def links(page):
+    """The file and the anchor of each link within the project."""
+    found = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / path if path else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
+    for target, anchor in links(page):
+        assert target.exists() and (not anchor or anchor in anchors(target)), (target, anchor)
+
+
+def test_the_readme_lists_every_page():
+    readme, *pages = PAGES
+    assert {it.resolve() for it in pages} <= {target for target, _ in links(readme)}
+
+
+def test_the_pages_that_comments_name_exist():
+    folders = [ROOT / it for it in ("selfprof", "examples", "tests")]
+    sources = [it for top in folders for it in top.rglob("*") if it.suffix in (".py", ".c", ".h")]
+    named = {name for it in sources for name in re.findall(r"docs/[\w/-]+\.md", it.read_text())}
+    assert named and [it for it in named if not (ROOT / it).exists()] == []
+
+
+def test_the_reference_has_every_option():
+    page = (ROOT / "docs/reference/api.md").read_text()
+    assert [name for name in DEFINITIONS if f"`{name}`" not in page] == []
+
+
+@pytest.mark.parametrize("command", ["run", "record", "report", "diff", "top"])
+def test_the_reference_has_every_flag(command):
+    def flags(text):
+        return set(re.findall(r"--(?:no-)?([a-z][\w-]+)", text))
+
+    offered = flags(run(sys.executable, "-m", "selfprof", command, "--help").stdout)
+    assert offered and offered <= flags((ROOT / "docs/reference/cli.md").read_text())
