@@ -121,14 +121,15 @@ static void note_if_sought(uintptr_t state, pid_t tid) {
 /* `ident` is as threading.get_ident() gives it. */
 static pid_t tid_of(uintptr_t ident) {
     const uintptr_t *state = &states_by_ident[ident % KNOWN_IDENTS];
-    for (int searches = 0; ident; searches++) {
-        pid_t tid = has_ident(*state, ident) ? pystate_tid(*state) : 0;
-        if (searches || (tid && clock_ns(thread_clock(tid, CLOCK_EXACT)) >= 0))
-            return tid;
-        sought_ident = ident;
-        pystate_each(note_if_sought);
-    }
-    return 0;
+    if (!ident)
+        return 0;
+    /* A new thread often gets the ident of one that has ended, whose state may still look whole. */
+    pid_t tid = has_ident(*state, ident) ? pystate_tid(*state) : 0;
+    if (tid && clock_ns(thread_clock(tid, CLOCK_EXACT)) >= 0)
+        return tid;
+    sought_ident = ident;
+    pystate_each(note_if_sought);
+    return has_ident(*state, ident) ? pystate_tid(*state) : 0;
 }
 
 /* An ident is an address, and so an int of two digits. Anything else gives no thread's ident. */

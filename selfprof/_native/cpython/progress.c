@@ -13,7 +13,8 @@ typedef struct _gc_runtime_state collector_state;
 /* Part of the main interpreter's state, which is never freed. NULL if it was not found. */
 static const volatile collector_state *collector;
 
-/* Its place moves between patch releases. Without a GIL, nothing tells which thread collects. */
+/* The place of the collector's state moves between patch releases. A free-threaded build does not
+ * record which thread collects, so there it is not looked for. */
 void progress_prepare(void) {
 #if !PYTHON_AT_LEAST(13)
     const char *interpreter = (const char *)PyInterpreterState_Main();

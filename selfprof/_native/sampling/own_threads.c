@@ -48,7 +48,8 @@ bool own_threads_wait(uint32_t own_turn, int64_t ns) {
     return __atomic_load_n(&turn, __ATOMIC_ACQUIRE) == own_turn;
 }
 
-static bool is_dozing; /* until it has woken, so that a call that came too soon is made again */
+/* Only the sleeper clears this, so a wake-up that comes too soon is repeated by the next sample. */
+static bool is_dozing;
 
 bool own_threads_doze(uint32_t own_turn, int64_t ns) {
     __atomic_store_n(&is_dozing, true, __ATOMIC_SEQ_CST);
@@ -92,7 +93,8 @@ bool own_threads_wait_on_shared(uint32_t own_turn, void *word, uint32_t value, i
     return own_threads_wait(own_turn, failed ? ns : 0);
 }
 
-/* The word is not ours to change, so a thread that is about to sleep can miss this. */
+/* The word is not ours to change, so a thread that is about to sleep can miss this wake-up.
+ * Whoever waits for that thread to end therefore repeats it. */
 static void wake_from_shared(void) {
     void *word = __atomic_load_n(&shared_word, __ATOMIC_SEQ_CST);
     if (word)

@@ -32,7 +32,7 @@ int own_threads_call_for_attention(void *unused);
 /* Sleeps, and returns false as soon as our threads of this turn should end. */
 bool own_threads_wait(uint32_t turn, int64_t ns);
 
-/* The same, but own_threads_rouse ends it early. That is for signal context. */
+/* The same, but own_threads_rouse, which is safe in signal context, ends the sleep early. */
 bool own_threads_doze(uint32_t turn, int64_t ns);
 void own_threads_rouse(void);
 

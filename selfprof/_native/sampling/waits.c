@@ -30,12 +30,7 @@ void waits_find_lock_holder(struct stack *stack, struct sample_record *wait) {
 }
 
 struct sample_record *waits_read(struct stack *stack, const struct thread *thread, int64_t cpu_ns,
-                                 uint64_t *fingerprint) {
-    return waits_read_if(stack, thread, cpu_ns, fingerprint, true);
-}
-
-struct sample_record *waits_read_if(struct stack *stack, const struct thread *thread,
-                                    int64_t cpu_ns, uint64_t *fingerprint, bool even_if_runnable) {
+                                 uint64_t *fingerprint, bool even_if_runnable) {
     clockid_t clock = thread_clock(thread->tid, CLOCK_EXACT);
     if (clock_ns(clock) != cpu_ns)
         return NULL;
@@ -45,6 +40,7 @@ struct sample_record *waits_read_if(struct stack *stack, const struct thread *th
         is_gvisor ? (struct thread_status){0} : procfs_status(thread->tid);
     if ((status.runnable && !even_if_runnable) || clock_ns(clock) != cpu_ns)
         return NULL;
+    /* A thread cannot end while we hold `threads_lock`, so its own stack can be read directly. */
     bool pinned = status.sp >= thread->stack_low && status.sp < thread->stack_high;
     memory_begin(&stack->memory, status.sp, pinned ? thread->stack_high : status.sp, true);
     struct memory_copies *copies = stack->memory.copies = malloc(sizeof *copies);

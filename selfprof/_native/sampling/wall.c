@@ -123,7 +123,7 @@ static void find_wait(struct account *account, struct thread *thread, struct bud
     /* Our own wake-up pushes threads aside, and that is not worth reading a stack for. */
     bool even_if_runnable = account->owed_ns > config.period / 2;
     struct sample_record *wait =
-        waits_read_if(stack, thread, account->cpu_ns, &account->fingerprint, even_if_runnable);
+        waits_read(stack, thread, account->cpu_ns, &account->fingerprint, even_if_runnable);
     if (wait) {
         account_begin_wait(account, wait, budget == &for_long_waits);
         account->code_generation = codes_generation();
@@ -242,7 +242,8 @@ static int64_t choose_pause(bool all_take_turns) {
     int64_t pause = config.period < MIN_PAUSE ? MIN_PAUSE : config.period;
     bool is_quiet = look_time_ns - work_ns > DOZE_AFTER;
     __atomic_store_n(&dozes, is_quiet, __ATOMIC_SEQ_CST);
-    is_quiet &= !__atomic_load_n(&request_began, __ATOMIC_SEQ_CST); /* it may have missed that */
+    /* A request that began before that store has asked for no look. */
+    is_quiet &= !__atomic_load_n(&request_began, __ATOMIC_SEQ_CST);
     if (is_quiet && __atomic_load_n(&has_requests, __ATOMIC_RELAXED) &&
         look_time_ns - drain_last_suspended_request_ns() > DOZE_AFTER)
         return ROUSABLE_PAUSE;
@@ -262,8 +263,8 @@ int64_t wall_look(void) {
     work_ns = has_work ? look_time_ns : work_ns;
     idle_count = 0;
     for (size_t i = 0; stack && i < end; i++) {
-        size_t slot =
-            (i + random % end) % end; /* no thread is always last in line for the budget */
+        /* The start varies, so that no thread is always last in line for the budget. */
+        size_t slot = (i + random % end) % end;
         bool is_idle = accounts[slot].still_looks >= IDLE_AFTER;
         idle_count += is_idle;
         any_active |= !is_idle && accounts[slot].serial;
@@ -272,8 +273,8 @@ int64_t wall_look(void) {
     }
     int64_t pause = choose_pause(turns > 1 && !any_active);
     dozed = look_time_ns - work_ns > DOZE_AFTER;
-    return pause - pause / 4 +
-           (int64_t)(random >> 32) % (pause / 2); /* out of step with any loop */
+    /* The pause varies too, so that looks stay out of step with any loop of the program's. */
+    return pause - pause / 4 + (int64_t)(random >> 32) % (pause / 2);
 }
 
 static void look_at_possible_caller(uintptr_t state, pid_t tid) {
@@ -284,8 +285,9 @@ static void look_at_possible_caller(uintptr_t state, pid_t tid) {
     thread->python_state = state;
     uint64_t fingerprint = waits_fingerprint(thread);
     int64_t progress = cpu_ns ^ (int64_t)(fingerprint >> 1);
-    struct sample_record *wait =
-        pools_extend_wait(tid, progress) ? NULL : waits_read(stack, thread, cpu_ns, &fingerprint);
+    if (pools_extend_wait(tid, progress))
+        return;
+    struct sample_record *wait = waits_read(stack, thread, cpu_ns, &fingerprint, true);
     if (!wait)
         return;
     drain_ring(); /* it holds the descriptions of the wait's code */

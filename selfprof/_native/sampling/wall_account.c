@@ -51,7 +51,8 @@ static void report_unsampled(struct account *account, enum state state, int64_t 
     drain_wait(&unseen.header);
 }
 
-/* The present wait must have been reported. */
+/* Reports time in the queue for a CPU, under the present wait's stack. That wait's own time must
+ * have been reported. */
 static void report_runnable(struct account *account, int64_t ns) {
     struct sample_record *wait = account->wait, seen = *wait;
     wait->state = STATE_RUNNABLE;
@@ -118,7 +119,7 @@ void account_begin_wait(struct account *account, struct sample_record *wait, boo
     }
 }
 
-/* What is owed was spent at the end of the last wait, or in short ones for which that stands. */
+/* What is owed was spent at the end of the last wait, or in short waits that it must stand for. */
 void account_settle(struct account *account) {
     account_report(account);
     if (account->wait && !account->stands)

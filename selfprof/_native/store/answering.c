@@ -20,7 +20,7 @@ enum {
 #define REOPEN_EVERY (10 * SECOND) /* in case the bell has been deleted */
 #define RETRY_EVERY SECOND         /* while its directory is missing */
 
-/* Under `work_lock`. */
+/* These are guarded by `work_lock`. */
 static struct sp_buffer path, preamble;
 static void *mapping; /* of the bell; it stays, since `selfprof dump` finds the directory by it */
 static uint32_t answered; /* the bell's word at the last snapshot */

@@ -29,7 +29,7 @@ static const struct function plumbing[] = {
     {0},
 };
 
-/* In the main thread, the same waits are the program's work. */
+/* Where a pool's threads wait for work. In the main thread, these waits are the program's work. */
 static const struct function of_pools[] = {
     {"concurrent.futures.thread", "_worker"},
     {"concurrent.futures.process", "_ExecutorManagerThread.wait_result_broken_or_wakeup"},

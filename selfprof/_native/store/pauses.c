@@ -22,7 +22,8 @@ struct episode {
 
 struct pauses {
     const char *key, *length_key, *head_key;
-    int64_t length_ns, head_ns; /* of the last sample: 0 outside a pause; -1 unless it is first */
+    int64_t length_ns; /* as of the last sample; 0 if that was in no pause */
+    int64_t head_ns;   /* the pause's time before that sample; -1 if it is not the first labelled */
 };
 
 static struct pauses stalls = {"stall", "stall_ms", "stall_head_ms", 0, 0};
@@ -41,7 +42,8 @@ static struct episode *find_episode(uint64_t key, int64_t seen_ns) {
     return oldest;
 }
 
-/* A sample may carry time from before its episode, which the times of the sightings rule out. */
+/* A sample may carry time from before its episode began. So the length is held to the time between
+ * the first and the last sighting, plus one period. */
 static void extend(struct pauses *kind, int64_t least_ns, uint64_t number,
                    const struct sample_record *record, int64_t seen_ns) {
     uint64_t key = hash_mix(hash_mix(hash_mix(0, (uintptr_t)kind), record->tid), number);

@@ -100,7 +100,7 @@ static struct sample_record *copy_python_stack(const struct thread *thread) {
     return record;
 }
 
-/* For a thread that runs and gives no sample. Its frames count only if two readings agree. */
+/* Reads a thread that runs but gives no sample. Its frames count only if two readings agree. */
 static struct sample_record *read_running(const struct thread *thread) {
     struct sample_record *first = copy_python_stack(thread), *second = copy_python_stack(thread);
     if (!first || !second || !samples_agree(first, second)) {
@@ -111,7 +111,8 @@ static struct sample_record *read_running(const struct thread *thread) {
     return first;
 }
 
-/* NULL unless it waits in the kernel. One that waits for a processor will soon give a sample. */
+/* Returns NULL for a thread that is running. A thread that waits for a processor will soon give a
+ * sample, so it is read only at the last try. */
 static struct sample_record *read_waiting(struct wanted *it, const struct thread *thread,
                                           bool is_last_try) {
     int64_t before = it->cpu_ns;
@@ -119,12 +120,7 @@ static struct sample_record *read_waiting(struct wanted *it, const struct thread
     it->cpu_ns = clock_ns(thread_clock(it->tid, CLOCK_EXACT));
     if (kernel_traits()->is_gvisor && it->cpu_ns != before)
         return NULL;
-    struct sample_record *wait = waits_read(stack, thread, it->cpu_ns, &fingerprint);
-    if (wait && wait->state == STATE_RUNNABLE && !is_last_try) {
-        free(wait);
-        return NULL;
-    }
-    return wait;
+    return waits_read(stack, thread, it->cpu_ns, &fingerprint, is_last_try);
 }
 
 static void look_at(struct wanted *it, bool is_last_try) {

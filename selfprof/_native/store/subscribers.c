@@ -12,6 +12,7 @@ enum {
 };
 
 #define IDLE_WRITE_EVERY (900 * MILLISECOND)
+#define MAX_SPAN SECOND /* of a row of a spool; a reader looks only this far beyond a slice */
 
 static struct subscriber *first;
 
@@ -89,8 +90,6 @@ bool subscribers_include_stream(void) {
             return true;
     return false;
 }
-
-#define MAX_SPAN SECOND /* of a row of a spool; readers count on it */
 
 /* A wait loses the part that came before the subscriber's interval. For a stream it is split into
  * rows of MAX_SPAN, within a bound: the process may have been frozen for days. */

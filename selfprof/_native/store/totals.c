@@ -156,7 +156,8 @@ static int64_t heavy_enough(const struct totals *totals, const uint32_t *ids, si
     int64_t sum = 0;
     for (size_t i = 0; i < count; i++)
         sum += values_of(totals, ids[i])[totals->measure];
-    /* This one is enough whatever the weights are. Each step takes out the rows that stay whole. */
+    /* The first guess is high enough for any weights. Each step lowers it, by sharing out the light
+     * rows' weight among the places that the heavy rows leave. */
     double half = (double)count / 2, least = (double)sum / half;
     for (int step = 0; step < 4; step++) {
         double light = 0, places = half;

@@ -88,8 +88,8 @@ static int64_t pause_after(size_t drained_bytes, int64_t now) {
         return BUSY_PAUSE;
     if (now < settled_from)
         return CALM_PAUSE;
-    bool is_roused = config.event == SP_CPU && config.period <= LONGEST_ROUSING && !config.wall;
-    return now >= idle_from && is_roused ? IDLE_PAUSE : SETTLED_PAUSE;
+    bool may_doze = config.event == SP_CPU && config.period <= LONGEST_ROUSING && !config.wall;
+    return now >= idle_from && may_doze ? IDLE_PAUSE : SETTLED_PAUSE;
 }
 
 /* Returns how long to pause. */
