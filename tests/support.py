@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import textwrap
@@ -96,6 +97,17 @@ def run_program(directory, source, *arguments, **options):
     """Run `source` after PRELUDE. Returns the JSON on its last line of output, if it has any."""
     result = run_python(directory, PRELUDE + textwrap.dedent(source), *arguments, **options)
     return json.loads(result.stdout.splitlines()[-1]) if result.stdout else None
+
+
+def interrupt_job(directory, *launcher):
+    """Run a busy script under `launcher`, and send that SIGINT. Returns its status and stderr."""
+    (directory / "job.py").write_text(f"{PRELUDE}\nburn(0.1)\nprint(flush=True)\nburn(60)\n")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*launcher, "job.py"], cwd=directory, text=True, **pipes) as child:
+        child.stdout.readline()
+        child.send_signal(signal.SIGINT)
+        errors = child.communicate(timeout=60)[1]
+    return child.returncode, errors
 
 
 def names(sample):

@@ -8,7 +8,18 @@ import sys
 import venv
 
 import pytest
-from support import PRELUDE, ROOT, chance_error, names, package, run, seconds_in, tool, unavailable
+from support import (
+    PRELUDE,
+    ROOT,
+    chance_error,
+    interrupt_job,
+    names,
+    package,
+    run,
+    seconds_in,
+    tool,
+    unavailable,
+)
 
 import selfprof
 
@@ -164,19 +175,8 @@ def test_a_signal_arrives_once_from_the_terminal_a_group_kill_or_a_plain_one(tmp
 
 
 def test_ctrl_c_gives_the_report_and_ends_by_its_signal(tmp_path):
-    (tmp_path / "job.py").write_text(f"{PRELUDE}\nburn(0.1)\nprint(flush=True)\nburn(60)\n")
-    with subprocess.Popen(
-        [*RECORD, "job.py"],
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as recorder:
-        recorder.stdout.readline()
-        recorder.send_signal(signal.SIGINT)
-        errors = recorder.communicate(timeout=60)[1]
-    assert recorder.returncode == -signal.SIGINT
+    status, errors = interrupt_job(tmp_path, *RECORD)
+    assert status == -signal.SIGINT
     assert errors.count("KeyboardInterrupt") == 1 and "__main__.burn" in errors
 
 

@@ -13,7 +13,17 @@ import venv
 import zipapp
 
 import pytest
-from support import PRELUDE, ROOT, chance_error, names, package, run, seconds_in, tool
+from support import (
+    PRELUDE,
+    ROOT,
+    chance_error,
+    interrupt_job,
+    names,
+    package,
+    run,
+    seconds_in,
+    tool,
+)
 
 import selfprof
 
@@ -69,20 +79,9 @@ def test_exit_status_and_traceback_are_pythons(tmp_path, ending):
 
 
 def test_ctrl_c_ends_the_program_by_its_signal_and_keeps_the_profile(tmp_path):
-    (tmp_path / "job.py").write_text(f"{PRELUDE}\nburn(0.1)\nprint(flush=True)\nburn(60)\n")
-    command = [sys.executable, "-m", "selfprof", "run", "-o", "out.pb.gz", "job.py"]
-    with subprocess.Popen(
-        command,
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as child:
-        child.stdout.readline()
-        child.send_signal(signal.SIGINT)
-        errors = child.communicate(timeout=60)[1]
-    assert child.returncode == -signal.SIGINT
+    command = [sys.executable, "-m", "selfprof", "run", "-o", "out.pb.gz"]
+    status, errors = interrupt_job(tmp_path, *command)
+    assert status == -signal.SIGINT
     assert errors.count("KeyboardInterrupt") == 1
     assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") >= 0.05
 
