@@ -9,11 +9,12 @@ from typing import Any
 from selfprof._host import threads
 from selfprof._native._core import lib
 from selfprof._record import labels
+from selfprof._record.support import FREE_THREADED
 from selfprof._support.pacing import paced
 from selfprof._support.system import thread
 
 _MAX_LOOPS = 1024
-_ASKS_EACH_LOOP = sys.version_info >= (3, 14) or "t" in sys.abiflags
+_ASKS_EACH_LOOP = sys.version_info >= (3, 14) or FREE_THREADED
 
 _loop_threads: dict[int, int] = {}  # by the ids of loops that, like uvloop, keep this to themselves
 

@@ -6,7 +6,6 @@ so that its holder can wait for the exporter to end.
 """
 
 import math
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from types import CodeType
@@ -14,13 +13,13 @@ from typing import Any
 
 from selfprof._host import forks, pools, signals
 from selfprof._native._core import ffi, lib
-from selfprof._record import guest, labels, opcodes, posts, selftest, spans
+from selfprof._record import blind_spots, guest, labels, opcodes, posts, selftest, spans
 from selfprof._record.heap import HeapSampler
 from selfprof._record.plan import Plan, make_plan, wish_of
 from selfprof._record.stats import Statistics
 from selfprof._record.subscriptions import Subscription
+from selfprof._record.support import FREE_THREADED
 from selfprof._record.tasks import TaskWatcher
-from selfprof._record.waiters import blind_spots
 from selfprof._support.errors import Error, UnsupportedError
 from selfprof._support.options import Options
 from selfprof._support.pacing import pace_this_thread
@@ -29,7 +28,6 @@ from selfprof._support.warnings import warn_once
 
 _BREATH_NS = 100_000
 _RETRY_NS = 10**9
-_FREE_THREADED = "t" in sys.abiflags
 _THREADS_MISSING = "our threads could not be started again after a fork, so nothing is exported"
 _SHORT_SLEEP_SECONDS = 0.1  # for less, the exporter keeps its thread state
 
@@ -213,7 +211,9 @@ class Sampler:
 
     def _describe(self) -> None:
         if plan := self._plan:
-            notices = (*plan.notices, *_troubles(plan), *(blind_spots() if self._tasks else ()))
+            notices = (*plan.notices, *_troubles(plan))
+            if self._tasks:
+                notices += tuple(blind_spots.of_wall_time())
             notices += tuple(self._heap.notices())
             self._statistics.notices = notices
             for subscription in self._subscriptions():
@@ -312,7 +312,7 @@ def _troubles(plan: Plan) -> list[str]:
 
 def _export(turn: int) -> None:
     """The core calls this on the exporter thread, whenever that has been woken."""
-    if _FREE_THREADED:  # there is no GIL to give up, but only a few objects may be made at a time
+    if FREE_THREADED:  # there is no GIL to give up, but only a few objects may be made at a time
         pace_this_thread(guest.renew, always=True)
     else:
         pace_this_thread(partial(guest.wait, lib.sp_exporter_pause, (turn, _BREATH_NS)))

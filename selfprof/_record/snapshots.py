@@ -1,14 +1,12 @@
 """The two parts of a dump, as bytes that can travel: the core's threads, and Python's tasks."""
 
 import marshal
-import sys
-from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
 from selfprof._formats.spool import layout
 from selfprof._native._core import lib
-from selfprof._record import chains, loops, spans
+from selfprof._record import blind_spots, chains, loops, spans
 from selfprof._record.buffers import fetch
 from selfprof._record.guest import let_go
 from selfprof._record.subscriptions import program_name
@@ -19,8 +17,6 @@ from selfprof._support.text import MAX_LABEL_VALUE_BYTES, valid_text
 _COLUMNS = (b"tid", b"state", b"source", b"gil", b"request", b"time")  # as in sp_thread_value
 _MAX_LISTED = 10_000  # of tasks, and again of requests
 _MARSHAL_VERSION = 2  # which every Python can read
-_FREE_THREADED = "t" in sys.abiflags
-_UNSEEN = {"gevent.hub": "greenlets", "eventlet.hubs": "greenlets", "trio": "Trio tasks"}
 
 
 def preamble() -> bytes:
@@ -40,7 +36,7 @@ def take_tasks() -> bytes:
     A task is its name, its loop's thread, the value of `labels.current` in it, and its frames from
     the root on. One that is running has no frames.
     """
-    now_ns, notices = time.monotonic_ns(), list(_blind_spots())
+    now_ns, notices = time.monotonic_ns(), list(blind_spots.of_dump())
     held: list[object] = []  # a request or a task may end while we look at it
     try:
         requests, under_way = {}, spans.under_way.copy()
@@ -57,13 +53,6 @@ def take_tasks() -> bytes:
     finally:
         let_go(held)
     return marshal.dumps((now_ns, requests, tasks, notices), _MARSHAL_VERSION)
-
-
-def _blind_spots() -> Iterator[str]:
-    if _FREE_THREADED and "asyncio" in sys.modules:
-        yield "on free-threaded Python, tasks show only in a dump that their loop's thread takes"
-    for what in sorted({what for module, what in _UNSEEN.items() if module in sys.modules}):
-        yield f"{what} that are suspended are not shown"
 
 
 def _describe(task: Any, tid: int, held: list[object]) -> tuple[object, ...]:

@@ -1,9 +1,11 @@
-"""Whether this installation can sample."""
+"""Tells whether this installation can sample, and whether its interpreter has a GIL."""
 
 import os
 import sys
 
 from selfprof._support.errors import UnsupportedError
+
+FREE_THREADED = "t" in getattr(sys, "abiflags", "")  # Windows has no abiflags
 
 _CORE = "selfprof._native._core"
 

@@ -6,7 +6,7 @@ The tasks of one request are one waiter, so that its time counts once. `held` is
 import marshal
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
@@ -14,18 +14,12 @@ from selfprof._record import chains, labels, loops, spans
 from selfprof._record.chains import Chain
 from selfprof._record.guest import thread_values
 from selfprof._record.labels import NO_LABELS, SPAN_BYTES
+from selfprof._record.support import FREE_THREADED
 from selfprof._support.pacing import breathe
 from selfprof._support.system import thread, time
 
 _WAITERS_A_LOOK = 64  # of more, a random choice stands for all; and so for the tasks of a request
 _OLDEST_REQUESTS = 32
-_FREE_THREADED = "t" in sys.abiflags  # there, a task may run while we read it
-_UNSEEN_SCHEDULERS = {
-    "trio": "trio's tasks",
-    "curio": "curio's tasks",
-    "twisted.internet.reactor": "Twisted's Deferreds",
-}
-_GREEN_HUBS = {"gevent.hub": "gevent", "eventlet.hubs.hub": "eventlet"}
 
 _Item = TypeVar("_Item")
 
@@ -119,7 +113,8 @@ class Finder:
 
 
 def can_find_any() -> bool:
-    return not _FREE_THREADED and ("asyncio" in sys.modules or _greenlet_in_use() is not None)
+    """Without a GIL nothing is looked at, since a task could run while we read it."""
+    return not FREE_THREADED and ("asyncio" in sys.modules or greenlet_in_use() is not None)
 
 
 def requests_on_threads(held: list[object]) -> dict[int, int]:
@@ -138,27 +133,14 @@ def requests_on_threads(held: list[object]) -> dict[int, int]:
 def note_runner(span: spans.Span) -> None:
     """Call it on the thread that begins the span: only that one knows its loop and its greenlet."""
     loops.note_running_loop()
-    if module := _greenlet_in_use():
+    if module := greenlet_in_use():
         greenlet = module.getcurrent()
         # Before 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
         if greenlet.parent is not None and not module.__version__.startswith("3.0."):
             span.greenlet = ref(greenlet), thread.get_native_id()
 
 
-def blind_spots() -> Iterator[str]:
-    """Notices of the waits that this process has and that we cannot see."""
-    if _FREE_THREADED and "asyncio" in sys.modules:
-        yield "on free-threaded Python, the waits of asyncio tasks show only as their event loop's"
-    for module, tasks in _UNSEEN_SCHEDULERS.items():
-        if module in sys.modules:
-            yield f"the waits of {tasks}, if there are any, show only as their event loop's"
-    if _greenlet_in_use():
-        owners = [f"{name}'s " for module, name in _GREEN_HUBS.items() if module in sys.modules]
-        which = "" if _FREE_THREADED else ", except those in which the middleware began a request"
-        yield f"the waits of {''.join(owners[:1])}suspended greenlets cannot be seen{which}"
-
-
-def _greenlet_in_use() -> Any:
+def greenlet_in_use() -> Any:
     """The module, or None. Many libraries import it and never make a greenlet."""
     module = sys.modules.get("greenlet")
     count = getattr(getattr(module, "_greenlet", None), "get_total_main_greenlets", None)

@@ -81,12 +81,14 @@ def test_waits_that_cannot_be_seen_get_a_notice(tmp_path):
     found.append(notices())
     import gevent
     sys.modules["trio"] = types.ModuleType("trio")
-    print(json.dumps([*found, notices()]))
+    print(json.dumps([*found, notices(), selfprof.dump()]))
     """
-    imported, used, others = run_program(tmp_path, source)
+    imported, used, others, dump = run_program(tmp_path, source)
     assert "greenlet" not in imported and ("asyncio" in imported) != HAS_GIL
     assert "the waits of suspended greenlets cannot be seen" in used
-    assert "gevent's suspended greenlets" in others and "trio's tasks" in others
+    assert "gevent's suspended greenlets" in others and "Trio tasks" in others
+    assert ("pauses for garbage collection are not counted" in imported) != HAS_GIL
+    assert "Trio tasks that are suspended" in dump and "greenlets that are suspended" in dump
 
 
 @needs_gil
@@ -122,5 +124,6 @@ def test_a_users_label_with_a_key_of_wall_mode_is_kept_under_another(tmp_path, o
     wall, cpu = (selfprof.load(tmp_path / it, dwarf=False) for it in (output, "cpu.pb.gz"))
     states = {it.labels["state"] for it in wall.filter(labels={"user_state": "CA"}).samples()}
     assert states - {"runnable", "gil"} == {"running", "blocked"}
-    assert wall.notices == ("wall mode has a label state of its own, so yours is named user_state",)
+    notices = [it for it in wall.notices if HAS_GIL or "garbage collection" not in it]
+    assert notices == ["wall mode has a label state of its own, so yours is named user_state"]
     assert seconds_in(cpu.filter(labels={"state": "CA"}), "__main__.burn") > 0.1 and not cpu.notices
