@@ -11,7 +11,7 @@ from pathlib import Path
 from selfprof._record.support import require_extension
 from selfprof._support.errors import Error
 from selfprof._support.options import resolve
-from selfprof._web import private
+from selfprof._web import history_files, private
 
 _BELL = re.compile(r" (/.*)/selfprof-history-[\d-]+/\d+\.bell")
 _NOT_READY = (
@@ -37,7 +37,7 @@ def main(arguments: argparse.Namespace) -> int:
     users = dict(_family(pid))
     for path, master in private.existing(_temporary_directories(users)):
         with suppress(FileNotFoundError, PermissionError), private.opened(path) as directory:
-            workers = dumps.workers_in(directory)
+            workers = history_files.live_pids(directory)
             if wanted := [it for it in workers if pid in (it, master)]:
                 text, answered = dumps.ask(directory, wanted, resolve({}))
                 encoding = sys.stdout.encoding

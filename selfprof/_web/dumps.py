@@ -11,7 +11,6 @@ import math
 import re
 import time as host_time  # under gevent, its sleep lets other greenlets run
 from contextlib import suppress
-from hashlib import sha256
 
 from selfprof._host import forks
 from selfprof._native._core import lib
@@ -22,6 +21,7 @@ from selfprof._support.errors import Error
 from selfprof._support.options import Options
 from selfprof._support.system import open, os, thread, time
 from selfprof._symbols.symbolizer import Symbolizer
+from selfprof._web import history_files
 from selfprof._web.failures import attempt
 from selfprof._web.private import PrivateDirectory, is_alive
 
@@ -29,14 +29,13 @@ _THREADS_SECONDS = 5.0  # how long a worker may take to answer
 _TASKS_SECONDS = 2.0  # and how much longer its Python may take
 _POLL_SECONDS = 0.01
 _FILE = re.compile(r"(\d+)\.(?:bell|threads|part|tasks|draft)")
-_LIVE = re.compile(r"([0-9a-f]+)-(\d+)\.live")  # the history's mark of a worker
 
 _answerers: list["Answerer"] = []  # the first speaks for the process
 forks.call_in_child(_answerers.clear)
 
 
 class Answerer(sampler.Client):
-    """Make it while the sampler is running."""
+    """Answers the bell for this process. The sampler must be running before one is made."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -70,10 +69,10 @@ class Answerer(sampler.Client):
             os.rename(f"{pid}.draft", f"{pid}.tasks", src_dir_fd=directory, dst_dir_fd=directory)
 
     def dump_all_workers(self) -> str:
-        """Those that have the same token, and this one in any case."""
-        tag = sha256(os.fsencode(self.options.token or "")).hexdigest()[:8]
+        """Dump this worker, and all others of the server that have the same token."""
+        tag = history_files.tag_of(self.options.token)
         with self._directory.opened() as directory:
-            pids = sorted({os.getpid(), *workers_in(directory, tag)})
+            pids = sorted({os.getpid(), *history_files.live_pids(directory, tag)})
             return ask(directory, pids, self.options)[0]
 
     def leave(self) -> None:
@@ -87,18 +86,12 @@ class Answerer(sampler.Client):
 
 
 def _remove_files(directory: int, *, of_this_process: bool) -> None:
-    """And always those of the workers that were killed."""
+    """Remove the files of the workers that were killed, and if asked those of this one."""
     for found in filter(None, map(_FILE.fullmatch, os.listdir(directory))):
         pid = int(found[1])
         if (of_this_process and pid == os.getpid()) or not is_alive(pid):
             with suppress(FileNotFoundError):
                 os.unlink(found[0], dir_fd=directory)
-
-
-def workers_in(directory: int, tag: str | None = None) -> list[int]:
-    """Those that are alive. With `tag`, only those that have that token."""
-    marks = filter(None, map(_LIVE.fullmatch, os.listdir(directory)))
-    return sorted(filter(is_alive, {int(it[2]) for it in marks if tag in (None, it[1])}))
 
 
 def ask(directory: int, pids: list[int], options: Options) -> tuple[str, bool]:
@@ -113,7 +106,10 @@ def ask(directory: int, pids: list[int], options: Options) -> tuple[str, bool]:
 
 
 class _Question:
-    """It takes no lock, since an asker may get stuck too. Any answer that is new enough will do."""
+    """Asks one worker for its dump, and takes any answer that is newer than the question.
+
+    It takes no lock, since an asker may get stuck too.
+    """
 
     def __init__(self, directory: int, pid: int) -> None:
         self._directory, self._pid = directory, pid

@@ -19,7 +19,7 @@ def blaming(kind, *waits):
 
 BYSTANDERS = [
     (3000, None, None),
-    (1000, "selfprof._web.history._touch", "web2"),
+    (1000, "selfprof._web.history_files._touch", "web2"),
     (1000, "posixpath.join", "selfprof (native)"),
 ]
 
