@@ -3,9 +3,9 @@
 PYTEST_DONT_REWRITE, or pytest would warn when a launcher has imported this package before it.
 """
 
-from selfprof._support.imports import standard_library
+from selfprof._support.imports import standard_library as _standard_library
 
-with standard_library():
+with _standard_library():
     from typing import TYPE_CHECKING
 
     from selfprof._analysis.profile import Profile, Sample
@@ -16,6 +16,7 @@ with standard_library():
 
 if TYPE_CHECKING:
     from selfprof._analysis.loading import load, merge, read_samples
+del TYPE_CHECKING  # it is no part of the interface
 
 __all__ = [
     "Error",
@@ -42,7 +43,7 @@ def __getattr__(name: str) -> object:
     """Reading profiles is optional: it needs protobuf and the symbolizer."""
     if name not in __all__:
         raise AttributeError(f"module 'selfprof' has no attribute {name!r}")
-    with standard_library():
+    with _standard_library():
         from selfprof._analysis import loading
 
     return getattr(loading, name)

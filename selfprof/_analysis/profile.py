@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from selfprof._analysis.encoding import encoder_for
 from selfprof._formats.files import write_atomically
 from selfprof._formats.suffixes import suffix_of
-from selfprof._model import requests
+from selfprof._model import label_keys, requests
 from selfprof._model.operations import rewrite, select
 from selfprof._model.profile import CPU, SAMPLES, WALL, Frame, ProfileData, ValueType
 from selfprof._support.errors import OptionError
@@ -69,7 +69,9 @@ class Profile:
     @property
     def requests(self) -> dict[str, int]:
         """How many requests of each endpoint, and runs of each task, have ended."""
-        return dict(sum((requests.by_value(self._data, key) for key in requests.KEYS), Counter()))
+        return dict(
+            sum((requests.by_value(self._data, key) for key in label_keys.OF_REQUESTS), Counter())
+        )
 
     def samples(self) -> Iterator[Sample]:
         """The samples, with their frames and labels."""

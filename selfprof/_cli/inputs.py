@@ -181,19 +181,19 @@ def filtered(
     if uncounted := operations.uncounted_keys(data, labels):
         notices.append(f"requests are not counted by {_listed(set(uncounted))}")
     if not kept.samples:
-        notices += [describe_label(data, key) for key in labels]
+        notices += [_describe_label(data, key) for key in labels]
     return kept._replace(notices=(*data.notices, *notices))
 
 
 def grouped(data: ProfileData, keys: list[str]) -> ProfileData:
     for key in reversed(keys):
         if not any(key in dict(sample.labels) for sample in data.samples):
-            data = data._replace(notices=(*data.notices, describe_label(data, key)))
+            data = data._replace(notices=(*data.notices, _describe_label(data, key)))
         data = operations.group_by(data, key)
     return data
 
 
-def describe_label(data: ProfileData, key: str) -> str:
+def _describe_label(data: ProfileData, key: str) -> str:
     """Helps with a misspelt key or value."""
     pairs = {pair for labels in {sample.labels for sample in data.samples} for pair in labels}
     if values := {str(value) for its_key, value in pairs if its_key == key}:

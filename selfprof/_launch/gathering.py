@@ -137,7 +137,7 @@ class Gathering:
         return window.start_ns + window.duration_ns
 
     def _read_spool(self, path: str, name: SpoolName, from_birth: bool) -> None:
-        if not has_end(path):
+        if not _has_end(path):
             self.unfinished.add(name.pid)
         # After an exec the clock goes on from the last spool. A reused pid's starts again.
         counted_ns = self.clocks.get(name.pid, 0)
@@ -230,7 +230,7 @@ class Gathering:
         self._sums[key] = values if known is None else tuple(map(add, known, values))
 
 
-def has_end(spool: str) -> bool:
+def _has_end(spool: str) -> bool:
     with open(spool, "rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - max(map(len, ENDINGS)), 0))
         return file.read().endswith(ENDINGS)

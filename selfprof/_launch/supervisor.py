@@ -66,7 +66,7 @@ class _Witness:
         if self.pid == 0:
             try:
                 os.close(self._ask)
-                set_title("signal witness")  # so that `pkill selfprof` is not taken for a group's
+                _set_title("signal witness")  # so that `pkill selfprof` is not taken for a group's
                 while number := os.read(questions, 1):
                     os.write(
                         answer, b"y" if signal.sigtimedwait(number, _WITNESS_SECONDS) else b"n"
@@ -114,7 +114,7 @@ class Supervisor:
         self._pid = self._spawn(command, environment)
         self._look()
         witness = _Witness()
-        set_title("selfprof record")  # so that `pkill -f PROGRAM` finds only the program
+        _set_title("selfprof record")  # so that `pkill -f PROGRAM` finds only the program
         self._wait(witness)
         duration_ns = time.monotonic_ns() - began_ns
         earlier_ns += witness.dismiss()
@@ -198,7 +198,7 @@ def _cpu_clock_of(pid: int) -> int:
         return 0
 
 
-def set_title(title: str) -> None:
+def _set_title(title: str) -> None:
     os.environ["SPT_NOENV"] = "1"  # without it, /proc/self/environ is blanked
     with suppress(ImportError):
         from setproctitle import setproctitle

@@ -208,7 +208,7 @@ def select(
 
 def uncounted_keys(data: ProfileData, keys: Iterable[str]) -> list[str]:
     """Those that the profile's requests are not counted by, such as `thread`."""
-    known = {*requests.KEYS, *label_keys.OF_WAITS}
+    known = {*label_keys.OF_REQUESTS, *label_keys.OF_WAITS}
     known.update(key for it in data.requests or () for key, _ in it.labels)
     return [key for key in keys if key not in known] if data.requests else []
 

@@ -9,7 +9,6 @@ from selfprof._support.pacing import paced
 from selfprof._support.text import Labels
 
 MARKER = "[requests]"  # the whole stack of a recording's row that is a count
-KEYS = (label_keys.ENDPOINT, "task")
 PARTLY_COUNTED = "requests are not counted: only some of the merged profiles have their counts"
 
 
@@ -46,5 +45,5 @@ def by_value(data: ProfileData, key: str) -> Counter[str]:
 def lacks_counts(data: ProfileData) -> bool:
     """Whether it has samples of requests that nobody counted."""
     return data.requests is None and any(
-        key in KEYS for sample in paced(data.samples) for key, _ in sample.labels
+        key in label_keys.OF_REQUESTS for sample in paced(data.samples) for key, _ in sample.labels
     )

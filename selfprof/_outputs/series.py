@@ -32,8 +32,8 @@ _PART_SAMPLES, _PART_FRAMES = 8000, 500_000  # a guess at what fits, to spare a 
 
 # It takes 30 label names in a series. A push adds five, and a scraper those of its target.
 PUSHED_NAMES, SCRAPED_NAMES = 25, 20
-_NO_SERIES = ("span_id", "trace_id", label_keys.PID)  # it keeps the ids apart, and drops numbers
-_OWN_KEYS = (label_keys.ENDPOINT, "task", label_keys.THREAD, *label_keys.OF_WAITS)
+_NO_SERIES = (*label_keys.OF_TRACES, label_keys.PID)  # it keeps the ids apart, and drops numbers
+_OWN_KEYS = (*label_keys.OF_REQUESTS, label_keys.THREAD, *label_keys.OF_WAITS)
 
 _MEASURES = (WALL.name, *EVENTS)  # no other type makes a flame graph
 _HEADER = ("period_type", "period", "start_ns", "duration_ns", "system_ns", "command", "notices")

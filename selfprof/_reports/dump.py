@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from selfprof._model import label_keys
 from selfprof._model.dump import Activity, Dump
+from selfprof._model.label_keys import OF_REQUESTS
 from selfprof._model.profile import Frame
 from selfprof._reports.words import amount, counted, printable
 from selfprof._support.pacing import breathe
 
 _MAX_NAMED = 20  # in a group of tasks or requests; the younger ones are counted
-_ROUTE_KEYS = (label_keys.ENDPOINT, "task")
 
 
 def render(dump: Dump) -> str:
@@ -72,7 +71,7 @@ def _route(it: Activity) -> str:
     if it.age_ns is None:
         return ""
     labels = dict(it.labels)
-    return next((str(labels[key]) for key in _ROUTE_KEYS if key in labels), "[route not known]")
+    return next((str(labels[key]) for key in OF_REQUESTS if key in labels), "[route not known]")
 
 
 def _request(it: Activity) -> str:
@@ -87,7 +86,7 @@ def _request(it: Activity) -> str:
 def _labels(it: Activity) -> str:
     route = _route(it)
     return " ".join(
-        f"{key}={value}" for key, value in it.labels if key not in _ROUTE_KEYS or value != route
+        f"{key}={value}" for key, value in it.labels if key not in OF_REQUESTS or value != route
     )
 
 

@@ -102,7 +102,7 @@ def parts(data: ProfileData, origins: Origins, kind: Kind) -> Iterator[Part]:
             continue
         begun = sample.values[counts] if isinstance(head_ms, int) else 0
         total_ns = sample.values[values] + (begun and begun * int(head_ms or 0) * _MILLISECOND)
-        endpoint = str(labels.get(label_keys.ENDPOINT) or labels.get("task", ""))
+        endpoint = str(labels.get(label_keys.ENDPOINT) or labels.get(label_keys.TASK, ""))
         place = Place(lines[sample.stack], endpoint)
         yield Part(index, place, begun, total_ns, reached_ms * _MILLISECOND)
 

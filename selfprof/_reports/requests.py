@@ -3,7 +3,7 @@
 from collections import Counter
 from math import sqrt
 
-from selfprof._model import requests
+from selfprof._model import label_keys, requests
 from selfprof._model.profile import CPU, WALL, ProfileData
 from selfprof._reports.groups import has_cost_per_request, quantum_of, sums_by
 from selfprof._reports.terminal import Page, Row, Span, at_most
@@ -17,7 +17,7 @@ def counted_keys(data: ProfileData) -> list[str]:
     """The labels that get a table."""
     if not has_cost_per_request(shown_type(data)):
         return []
-    return [key for key in requests.KEYS if requests.by_value(data, key)]
+    return [key for key in label_keys.OF_REQUESTS if requests.by_value(data, key)]
 
 
 def add_table(page: Page, data: ProfileData, key: str, limit: int) -> None:

@@ -1,9 +1,8 @@
 """Finds what the store did to labels that were too many, and says so."""
 
-from selfprof._model.label_keys import OTHER
+from selfprof._model.label_keys import OF_TRACES, OTHER
 from selfprof._support.text import Labels
 
-_IDS = ("trace_id", "span_id")
 _KEYS_DROPPED = (OTHER, OTHER)  # stands in a set for the labels that were left out
 
 
@@ -24,7 +23,7 @@ class LabelCaps:
 def _notice(key: str) -> str:
     if key == OTHER:
         return "there were too many label keys, so some samples lack some of their labels"
-    if key in _IDS:
+    if key in OF_TRACES:
         return (
             f"there were too many traces to keep: the cheapest have {OTHER} for their ids, in "
             "whole or in part. A spool keeps them all"

@@ -148,7 +148,7 @@ def _labels(method: str | None, route: str | None) -> dict[str, str]:
     if route is None:
         return {label_keys.ENDPOINT: UNMATCHED}
     if method is None:
-        return {"task": valid_text(str(route), MAX_LABEL_VALUE_BYTES)}
+        return {label_keys.TASK: valid_text(str(route), MAX_LABEL_VALUE_BYTES)}
     text = f"{method if method in _METHODS else 'OTHER'} {route}"
     return {label_keys.ENDPOINT: valid_text(text, MAX_LABEL_VALUE_BYTES)}
 
