@@ -1,4 +1,4 @@
-"""`load`, `merge` and `read_samples`."""
+"""The public functions that read and combine profiles: `load`, `merge` and `read_samples`."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -154,7 +154,7 @@ class _Symbols:
         return self._symbolizer
 
     def hide_libraries(self, data: ProfileData) -> ProfileData:
-        """For a profile that already has its names."""
+        """Apply the option `hide` to a profile whose frames already have their names."""
         if not self._options.hide:
             return data
         names = self._options.hide

@@ -70,7 +70,7 @@ def _run_tool(command: Any, arguments: argparse.Namespace) -> int:
 
 
 def _discard_output() -> None:
-    """Otherwise Python tries to flush it at exit, and complains."""
+    """Drop what stdout has buffered, or Python would try to flush it at exit and complain."""
     null = os.open(os.devnull, os.O_WRONLY)
     os.dup2(null, 1)
     os.close(null)

@@ -54,7 +54,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _find_process(pid: int) -> tuple[int, int, int]:
-    """Its pid, even if a thread's id was given, its parent and its effective user."""
+    """Returns the pid, the parent's pid and the effective user. A thread's id will do too."""
     try:
         lines = Path(f"/proc/{pid}/status").read_bytes().splitlines()
     except OSError:
@@ -76,7 +76,10 @@ def _family(pid: int) -> Iterator[tuple[int, int]]:
 
 
 def _temporary_directories(pids: Iterable[int]) -> list[str]:
-    """A worker's map names its bell's, but is closed once the worker has changed its user."""
+    """List the places where the private directory of these processes may be.
+
+    A worker maps its bell, so /proc names that directory, unless the worker has changed its user.
+    """
     paths = [*filter(None, [os.environ.get("TMPDIR")]), *private.USUAL_PARENTS]
     for pid in pids:
         found = []

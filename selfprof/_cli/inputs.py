@@ -119,7 +119,7 @@ def _count(text: str) -> int:
 
 
 def number(text: str, low: float, high: float) -> float:
-    """For the `type` of a flag."""
+    """Parse the value of a flag that takes a number between two bounds."""
     try:
         value = float(text)
     except ValueError:

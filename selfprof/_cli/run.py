@@ -43,7 +43,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _workers_directory() -> str:
-    """Only a name: most programs have no workers."""
+    """Choose its name without making it, since most programs have no workers."""
     try:
         return os.path.join(tempfile.gettempdir(), f"selfprof-run-{os.urandom(8).hex()}")
     except OSError:  # a read-only container

@@ -19,7 +19,7 @@ FINISHED = (
 
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
-    """In lower case."""
+    """Returns the suffix in lower case."""
     name, known = os.fsdecode(path), (*FINISHED, SPOOL)
     for suffix in known:
         if name.lower().endswith(suffix):

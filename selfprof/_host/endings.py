@@ -1,4 +1,4 @@
-"""Hears of it before the process ends in a way that runs no exit function.
+"""Tells us just before the process ends in a way that runs no exit function.
 
 Those ways are `os._exit`, `os.exec*`, and a deadly signal that the process sends to itself, as
 uvicorn does after its graceful shutdown. Only the launchers install these patches.

@@ -1,4 +1,4 @@
-"""multiprocessing: its workers skip atexit, and those that it spawns inherit nothing."""
+"""Follows the workers of multiprocessing, which skip atexit and, if spawned, inherit nothing."""
 
 import os
 import sys

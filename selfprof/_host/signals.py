@@ -1,4 +1,4 @@
-"""Hears of it when Python code sets a handler for one of our signals, or blocks one.
+"""Tells us when Python code sets a handler for one of our signals, or blocks one.
 
 A new handler would get the next sample's signal: Celery's workers set one that exits. A blocked
 signal would stay pending, for `sigwait` to pass on or for the program that follows an `exec`.

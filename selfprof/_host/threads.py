@@ -1,4 +1,4 @@
-"""Hears of it when a thread of `threading` starts, or is given another name."""
+"""Tells us when a thread of `threading` starts, or is given another name."""
 
 import sys
 import threading
@@ -41,5 +41,5 @@ def watch(on_start: _Listener, on_rename: _Listener, on_inherit: Callable[[], ob
 
 
 def running() -> dict[int, threading.Thread]:
-    """By `ident`. Not threading.enumerate(), whose lock gevent may have patched."""
+    """Returns the threads by `ident`. threading.enumerate() takes a lock that gevent may patch."""
     return threading._active.copy()  # type: ignore[attr-defined, no-any-return]

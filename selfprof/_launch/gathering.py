@@ -182,7 +182,7 @@ class Gathering:
             self._heaps.append(window._replace(levels=levels))
 
     def _rebased(self, frame: RawFrame) -> RawFrame:
-        """Each process loads a library at another address. Its frames are the same in all."""
+        """Make a library's frames equal in all processes, though each loads it elsewhere."""
         if not isinstance(frame, NativeFrame | BuiltinFrame) or (module := frame.module) is None:
             return frame
         key = module._replace(

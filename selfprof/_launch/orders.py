@@ -44,7 +44,7 @@ def with_defaults(given: dict[str, Any], **defaults: object) -> dict[str, Any]:
 
 
 def report_failure(directory: str, error: Exception) -> None:
-    """To the launcher, since the process's own standard error may be someone's data."""
+    """Leave the error in a file for the launcher: the process's stderr may be someone's data."""
     path = os.path.join(directory, f"{os.getpid()}{FAILURE}")
     with suppress(OSError), open(path, "wb") as file:
         file.write(f"{sys.executable} was not sampled: {error}".encode(errors="backslashreplace"))

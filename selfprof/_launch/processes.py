@@ -70,7 +70,7 @@ def _children(pid: int) -> Iterator[Process]:
 
 
 def descendants_cpu_ns() -> int:
-    """Of those that run, and of those for which someone in the tree has waited."""
+    """Add up the descendants that run, and those for which someone in the tree has waited."""
     usage = getrusage(RUSAGE_CHILDREN)
     running = sum(it.own_ns + it.reaped_ns for it in descendants())
     return round((usage.ru_utime + usage.ru_stime) * 1e9) + running
@@ -85,7 +85,7 @@ def executable_of(pid: int) -> str:
 
 
 def is_python(path: str) -> bool:
-    """By its name."""
+    """Judge by the file's name alone."""
     return _PYTHON.fullmatch(os.path.basename(path)) is not None
 
 

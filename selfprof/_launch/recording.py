@@ -63,7 +63,7 @@ class Recorder:
             write_atomically(self._path, encoder_for(suffix_of(self._path))(data))
 
     def profile_of_members(self, progress: _Progress = None) -> ProfileData:
-        """Of the time for which each was sampled."""
+        """The profile covers each process only for the time in which it was sampled."""
         self._gathering.read(self.orders.directory, from_birth=False, progress=progress)
         if killed := len(self._gathering.unfinished):
             self._gathering.note(
@@ -127,7 +127,7 @@ def _checked(output: str) -> str:
 
 
 def _name_of(words: list[str]) -> str:
-    """Without the arguments, which may be secret."""
+    """Name a command without its arguments, which may be secret."""
     if processes.is_python(words[0]):
         return valid_text(command_line.parse(words[1:]).name, 200)
     return valid_text(os.path.basename(words[0]), 200)

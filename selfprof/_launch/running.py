@@ -159,7 +159,7 @@ def _prepare_workers(directory: str, main_pid: int, options: Options) -> Member 
 
 
 def _begin_worker(directory: str, main_pid: int, name: str, _: object, options: Options) -> None:
-    """In a worker that multiprocessing has spawned."""
+    """Start sampling in a worker that multiprocessing has spawned."""
     if lifecycle.find(lifecycle.LAUNCHED):
         return
     subscriptions.name_program(name)

@@ -207,7 +207,7 @@ def _set_title(title: str) -> None:
 
 
 def die_by(number: int) -> NoReturn:
-    """As the command did. A shell stops its script only if Ctrl-C has killed its child."""
+    """End by the command's signal. A shell stops its script only if Ctrl-C has killed its child."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(OSError, ValueError):  # SIGKILL has no handler to reset
         signal.signal(number, signal.SIG_DFL)

@@ -1,4 +1,7 @@
-"""What is live is a level: those of one process's intervals must not be added up."""
+"""Merges the memory of profiles.
+
+Live memory is a level, not an amount, so the values of one process's intervals are not added up.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -53,7 +56,7 @@ def few_levels(by_time: dict[int, _Item]) -> dict[int, _Item]:
 
 
 def joined(first: ProcessMemory, second: ProcessMemory) -> ProcessMemory:
-    """Of two stretches of one process, in either order."""
+    """Combine two stretches of one process's memory, which may come in either order."""
     later = max(second, first, key=lambda it: it.last.time_ns)
     return later._replace(
         readings=few_readings(sorted({*first.readings, *second.readings})),

@@ -207,7 +207,7 @@ def select(
 
 
 def uncounted_keys(data: ProfileData, keys: Iterable[str]) -> list[str]:
-    """Those that the profile's requests are not counted by, such as `thread`."""
+    """Pick the keys by which the profile's requests are not counted, such as `thread`."""
     known = {*label_keys.OF_REQUESTS, *label_keys.OF_WAITS}
     known.update(key for it in data.requests or () for key, _ in it.labels)
     return [key for key in keys if key not in known] if data.requests else []
@@ -278,7 +278,7 @@ def rewrite(data: ProfileData, function: Callable[[Frame], Frame | None]) -> Pro
 
 
 def keep_types(data: ProfileData, types: tuple[ValueType, ...]) -> ProfileData:
-    """Only these values, in this order, and only the samples that have any. Counts are left out."""
+    """Keep these values in this order, and the samples that have any. Request counts are lost."""
     pick, samples = _picker(data.value_types, types), []
     for stack, labels, values, time_ns in data.samples:
         breathe()

@@ -1,4 +1,4 @@
-"""Counts of requests and tasks. They travel beside a profile's samples, and are none of them."""
+"""Counts of requests and tasks. A profile keeps them beside its samples, not as samples."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -127,7 +127,7 @@ def _read_answer(stream: "_Stream") -> tuple[int, str]:
 
 
 def pause(seconds: float) -> None:
-    """As a guest sleeps: poll ignores a negative descriptor."""
+    """Sleep as our threads must, through `guest.wait`. poll ignores a negative descriptor."""
     guest.wait(lib.sp_poll, (-1, False, int(seconds * 1e3)))
 
 
@@ -138,7 +138,7 @@ def _left(deadline: float) -> float:
 
 
 def _wait_for(connection: _socket.socket, deadline: float, *, writing: bool) -> None:
-    """Not in the socket's own methods, where the host's garbage collector would stay held off."""
+    """Wait through `guest.wait`. A socket's own wait would hold off the host's collector."""
     while not guest.wait(
         lib.sp_poll, (connection.fileno(), writing, int(_left(deadline) * 1e3) + 1)
     ):

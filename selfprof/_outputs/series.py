@@ -86,7 +86,10 @@ def uncompressed_size(body: bytes) -> int:
 
 
 def pushed(data: ProfileData, labels: Relabeller) -> Iterator[tuple[ProfileData, bytes]]:
-    """Each part and its encoding. They are a millisecond apart, so none is taken for a copy."""
+    """Yield each part with its encoding.
+
+    The parts begin a millisecond apart, so that Pyroscope takes none for a copy of another.
+    """
     for whole in _kinds(data):
         kind = labels.relabel(whole)
         start_ns, pending = kind.start_ns, list(_batches(kind.samples))[::-1]
@@ -160,7 +163,7 @@ def scraped(data: ProfileData, process_labels: Labels) -> bytes:
 
 
 def _for_scraper(data: ProfileData, process_labels: Labels) -> ProfileData:
-    """Without their pids, the workers' samples add up."""
+    """Drop the pids, so that the workers' samples add up, and make the labels fit a series."""
     no_pid = Memo[Labels, Labels](lambda labels: (*(p for p in labels if p[0] != label_keys.PID),))
     samples = [IndexedSample(it[0], no_pid[it[1]], it[2]) for it in paced(data.samples)]
     labels = Relabeller(process_labels, SCRAPED_NAMES)

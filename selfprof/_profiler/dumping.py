@@ -1,4 +1,4 @@
-"""Makes a Dump of the two parts that a process gives, and takes those of this process."""
+"""Makes a Dump of a process's threads, which the core reads, and its tasks, which Python reads."""
 
 import marshal
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ def dump_this_process() -> Dump:
 
 
 def _take_while_sampling(options: Options) -> bytes:
-    """Only a sample can show the native frames of a thread that is running."""
+    """Start the sampler for a moment: only a sample shows a running thread's native frames."""
     client, current = sampler.Client(), sampler.current()
     client.options = Options(signal=options.signal, native=options.native)
     try:
@@ -99,7 +99,7 @@ def _without_ours(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
 
 
 def _task(name: str, tid: int, value: bytes, chain: list[Any] | None) -> tuple[Activity, int]:
-    """And the id of its request."""
+    """Returns the task's activity and the id of its request."""
     breathe()
     raw = (PythonFrame(Code(*code), line) for *code, line in reversed(chain or ()))
     frames = tuple(python_location(it).frames[0] for it in raw)
@@ -109,7 +109,10 @@ def _task(name: str, tid: int, value: bytes, chain: list[Any] | None) -> tuple[A
 
 
 class _Requests:
-    """A request's id is the monotonic time of its start."""
+    """Gives activities the labels and ages of their requests.
+
+    A request's id is the monotonic time of its start. `under_way` is None if Python did not answer.
+    """
 
     def __init__(self, under_way: dict[int, bytes] | None) -> None:
         self._under_way = under_way

@@ -94,7 +94,7 @@ def _leave(key: object) -> _Entry | None:
 
 
 def _finish(key: object, entry: _Entry | None = None) -> Profile | None:
-    """That entry, or else one with this key whose end was interrupted."""
+    """Finish `entry`, or else the session with this key whose end was interrupted."""
     entry = entry or next((it for it, its_key in _stopped.copy().items() if its_key == key), None)
     try:
         result = entry and entry.session.finish()
@@ -107,7 +107,7 @@ def _finish(key: object, entry: _Entry | None = None) -> Profile | None:
 
 
 def call_at_exit(cleanup: Callable[[], None]) -> None:
-    """For the sampler's other clients, which must be gone before Python is. It is not inherited."""
+    """Have a client of the sampler cleaned up before Python ends. Children do not inherit this."""
     forks.notice()
     exits.call_at_exit(end_all, _expect_sudden_end)
     _cleanups.append(cleanup)

@@ -117,7 +117,10 @@ class Session(sampler.Client):
 
 
 def import_all_for(options: Options) -> None:
-    """For a server's master, whose workers may become a user who cannot read the installation."""
+    """Import in a server's master what its workers will need.
+
+    They may become a user who cannot read the installation.
+    """
     choose_output(options, is_child=False)
     if not only_spools(options):
         _load_symbolizer(options)

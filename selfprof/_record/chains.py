@@ -1,7 +1,8 @@
-"""The stack of a suspended task or greenlet, and what it waits for.
+"""Reads the stack of a suspended task or greenlet, and finds what it waits for.
 
-All of it needs the GIL. Every object of the host that is touched goes into `held`, since its owner
-may let go of it meanwhile, and it must not die on our thread.
+All of it needs the GIL. The host may let go of an object while we look at it, and its finalizer
+must not run on our thread. So every object of the host that is touched goes into the list `held`,
+which the caller hands to `guest.let_go`.
 """
 
 import gc
@@ -44,7 +45,7 @@ class Chain(NamedTuple):
 
 
 def of_task(task: Any, waiter: object, held: list[object]) -> Chain | None:
-    """None while it runs."""
+    """Follow the task's awaits, or return None if it is running. `waiter` is its future."""
     awaited = innermost = task.get_coro()
     held.append(awaited)
     if getattr(awaited, "cr_running", False):
@@ -69,7 +70,7 @@ def of_task(task: Any, waiter: object, held: list[object]) -> Chain | None:
 
 
 def of_greenlet(greenlet: Any, held: list[object]) -> Chain | None:
-    """None while it runs."""
+    """Follow the greenlet's frames, or return None if it is running."""
     frames: list[_Frame] = []
     frame = greenlet.gr_frame
     while frame is not None and len(frames) < MAX_DEPTH:
@@ -91,7 +92,7 @@ def waits_for_loop(frame: FrameType | None, held: list[object]) -> bool:
 
 
 def _links_of(kind: type) -> tuple[str, str] | None:
-    """By type: looking an attribute up on a stranger's object could run its code."""
+    """Find the attributes to follow. The type is asked, since the object could run its own code."""
     return next((it for it in _LINKS if hasattr(kind, it[0])), None)
 
 
@@ -116,7 +117,7 @@ def _rank(frames: list[_Frame]) -> Rank:
 
 
 def _parts_of(waiter: Any, held: list[object]) -> list[object]:
-    """The future itself, or those that it gathers."""
+    """Returns the futures that `waiter` gathers, or else `waiter` itself."""
     is_gathering = type(waiter).__name__ == "_GatheringFuture"
     parts = [*getattr(waiter, "_children", ())] if is_gathering else [waiter]
     held += parts
@@ -124,7 +125,10 @@ def _parts_of(waiter: Any, held: list[object]) -> list[object]:
 
 
 def _joined_by(coroutine: object, held: list[object]) -> list[object]:
-    """These functions keep their tasks in a variable. Reading `f_locals` would leave a copy."""
+    """Find the tasks that one of `_JOINS` waits for, among its local variables.
+
+    Reading `f_locals` would leave a copy of the variables on the frame.
+    """
     found = gc.get_referents(coroutine)
     held += found
     parts: list[object] = []

@@ -90,12 +90,12 @@ def _squeeze(value: bytes) -> bytes:
 
 
 def blocks_of(value: bytes) -> bytes:
-    """What follows the span and a tracer's ids."""
+    """Returns the blocks' part of a value: what follows the span's id and a tracer's ids."""
     return value[SPAN_BYTES + _TRACE_BYTES * value.startswith(_TRACED, SPAN_BYTES) :]
 
 
 def encode_trace(trace_id: str, span_id: str) -> bytes:
-    """Of 32 and 16 hex digits. A faulty generator of ids may make longer ones."""
+    """The ids should have 32 and 16 hex digits. Those of a faulty generator are cut to fit."""
     ids = {b"trace_id": trace_id[-32:].encode(), b"span_id": span_id[-16:].encode()}
     return marshal.dumps(ids, _VERSION)
 

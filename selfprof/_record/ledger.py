@@ -37,7 +37,7 @@ class Ledger:
         return waits
 
     def credit_unchanged(self, until_ns: int) -> None:
-        """All stood as at the last look until then."""
+        """Give out the time up to `until_ns`, in which all waiters stood as at the last look."""
         if until_ns <= self.credited_ns:
             return
         for key, waiter in self.seen.items():
@@ -48,7 +48,10 @@ class Ledger:
         self.credited_ns = until_ns
 
     def credit(self, seen: dict[int, Waiter], now_ns: int, busy_ns: dict[int, int]) -> None:
-        """`busy_ns` is the CPU time of each loop's thread since the last look."""
+        """Give each waiter that a look has seen the time since the last look.
+
+        `busy_ns` is the CPU time that each loop's thread has used since then.
+        """
         elapsed = now_ns - self.credited_ns
         for key in self._followed.keys() - seen.keys():
             self._close(key, elapsed)
@@ -64,6 +67,7 @@ class Ledger:
         self.seen, self.credited_ns = seen, now_ns
 
     def _close(self, key: int, elapsed: int) -> None:
+        """Settle a request that is gone: a long one gets its end, a short one its early part."""
         it = self._followed.pop(key)
         end_ns, last = _end_ns(it.span), self.seen[key]
         if end_ns and (it.span.seconds or 0) * 1e9 > _LONG_LOOKS * max(it.interval_ns, elapsed):
@@ -74,7 +78,9 @@ class Ledger:
     def _running_ns(
         self, seen: dict[int, Waiter], elapsed: int, busy_ns: dict[int, int]
     ) -> dict[int, int]:
-        """We mostly get the GIL while the loop waits, so tasks seem suspended even if they ran in
+        """Estimate for how long each waiter ran since the last look, which is not time of waiting.
+
+        We mostly get the GIL while the loop waits, so tasks seem suspended even if they ran in
         between. Those that did share the loop's CPU time, which the CPU samples already show. One
         that is found running gets no time, and so has paid for some of that in advance.
         """

@@ -1,4 +1,4 @@
-"""Lists the asyncio tasks of running event loops. `held` is as in chains.py."""
+"""Lists the asyncio tasks of running event loops. chains.py explains the list `held`."""
 
 import gc
 import sys
@@ -41,7 +41,7 @@ class TaskList:
             held += *distinct, *self.entries
 
     def unfinished(self, entries: Sequence[Any]) -> Iterator[tuple[Any, int]]:
-        """Each task with its loop's thread, or with 0 if that is not known."""
+        """Yield each unfinished task with its loop's thread, or with 0 if that is not known."""
         for entry in paced(entries):
             self._held.append(task := entry if _ASKS_EACH_LOOP else entry())
             if task is None or task.done():
@@ -61,7 +61,7 @@ def note_running_loop() -> None:
 
 
 def labels_of(task: Any, held: list[object]) -> bytes:
-    """The value of `labels.current` in it."""
+    """Returns the value that `labels.current` has in the task's context."""
     if sys.version_info >= (3, 12):
         context: Context = task.get_context()
     else:

@@ -68,7 +68,7 @@ def _name_thread(tid: int, thread: threading.Thread) -> None:
 
 
 def end_span(span: spans.Span, *, slow: bool) -> None:
-    """Counts it. The store keeps the totals of a slow one until they are taken."""
+    """Label and count a span that has ended. The store keeps a slow one's totals for the taking."""
     marshalled = span.marshalled_labels()
     post(_SLOW if slow else _ENDED, span.id, marshalled)
     if span.outer_labels is not None:

@@ -1,8 +1,8 @@
 """The process's one sampler: it runs the core for as long as it has clients.
 
-`_control` orders changes of clients, and `_tending` what Python does for the store; they are taken
-in that order. The exporter never takes `_control`,
-so that its holder can wait for the exporter to end.
+It has two locks, which are taken in this order: `_control` for a change of clients, and `_tending`
+for what Python does for the store. The exporter thread never takes `_control`, so the holder of
+that lock can wait for the exporter to end.
 """
 
 import math
@@ -59,7 +59,7 @@ class Sampler:
         self._heap = HeapSampler()
 
     def subscribe(self, client: Client) -> None:
-        """Raises, and changes nothing, if its options cannot be served."""
+        """Start serving a client. If its options cannot be served, raise and change nothing."""
         guest.uninterrupted(self._subscribe, client)
 
     def _subscribe(self, client: Client) -> None:
@@ -77,7 +77,7 @@ class Sampler:
                 raise
 
     def unsubscribe(self, client: Client) -> None:
-        """Its subscriptions get everything up to now, and then no more."""
+        """Stop serving a client. Its subscriptions get everything up to now, and then no more."""
         guest.uninterrupted(self._unsubscribe, client)
 
     def _unsubscribe(self, client: Client) -> None:

@@ -1,4 +1,7 @@
-"""The two parts of a dump, as bytes that can travel: the core's threads, and Python's tasks."""
+"""Takes the two parts of a dump: the threads from the core, and the tasks from Python.
+
+Both are bytes, so that a worker can hand them to another process.
+"""
 
 import marshal
 from itertools import islice

@@ -28,7 +28,7 @@ class Span:
     greenlet: tuple[Callable[[], Any], int] | None  # in wall mode: weakly, and with its thread
 
     def __init__(self) -> None:
-        # It is the time of the start, to 65 us, so that a dump can tell the age without Python.
+        # The id is the time of the start, to 65 us, so that a dump knows the age without Python.
         self.id = time.monotonic_ns() & ~0xFFFF | next(_ids) & 0xFFFF
         self.value = self.id.to_bytes(SPAN_BYTES)
         self.outer_labels: bytes | None = b""  # that it is counted with; None if it is not counted

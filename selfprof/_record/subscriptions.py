@@ -63,7 +63,10 @@ class Subscription:
 
 
 class Totals(Subscription):
-    """What is taken is a segment of a spool. `earlier_bytes` is for the intervals once taken."""
+    """A table of totals, which is taken as a segment of a spool.
+
+    `earlier_bytes` is the room for the intervals that have already been taken.
+    """
 
     def __init__(self, options: Options, max_bytes: int, earlier_bytes: int = 0) -> None:
         super().__init__(options, lib.SP_TOTALS, max_bytes, earlier_bytes)
@@ -86,7 +89,7 @@ class TotalsByRequest(Subscription):
         super().__init__(options._replace(memory=False), lib.SP_BY_REQUEST, max_bytes_each)
 
     def take(self, span_id: int, *, forget: bool) -> bytes:
-        """Of a span that is under way, or has ended as a slow one."""
+        """Take the totals of a span that is under way, or has ended as a slow one."""
         return fetch(
             lib.sp_take, self._number, lib.SP_INTERVAL if forget else lib.SP_WHOLE, span_id
         )
@@ -132,7 +135,7 @@ class Stream(Subscription):
 
 
 def name_program(name: str) -> None:
-    """For a launcher, whose program has yet to become `__main__`."""
+    """A launcher calls this, since its program has yet to become `__main__`."""
     _launched[:] = [valid_text(name, 200)]
 
 

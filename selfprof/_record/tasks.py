@@ -1,9 +1,11 @@
-"""Wall time of suspended tasks and greenlets, which are on no thread's stack.
+"""Samples the wall time of suspended tasks and greenlets, which are on no thread's stack.
 
-The exporter looks at them with the GIL held, and gives each the time since the last look. C could
-not do that safely: a task's chain of awaits changes, and is freed, whenever its loop runs. While
-the loops' threads stand still so do the tasks, and there is no look. While the looks find nothing
-new, as in an idle server, they grow rare, until a request begins.
+The exporter thread looks at them with the GIL held, and gives each the time since the last look. C
+could not do that safely: a task's chain of awaits changes, and is freed, whenever its loop runs.
+
+Two things make an idle process cheap. While the loops' threads use no CPU time, their tasks cannot
+have moved, and the look is left out ("standing still"). While the looks find nothing new, they grow
+rare until a request begins ("dozing").
 """
 
 from collections.abc import Iterable
@@ -29,7 +31,7 @@ _COARSE_CLOCKS = lib.sp_kernel().is_gvisor  # a thread may run without its clock
 
 
 class TaskWatcher:
-    """Call `tend` whenever the exporter is awake, and wake that by `due`."""
+    """Decides when to look. The exporter must wake by `due`, and call `tend` whenever it does."""
 
     def __init__(self, hz: int) -> None:
         self.due = self._next_look = self._next_search = self._next_post = 0.0
@@ -140,10 +142,11 @@ class TaskWatcher:
 
 
 def _cpu_ns_of(tids: Iterable[int]) -> dict[int, int]:
-    """Without the threads that have ended. 0 stands for one that is not known."""
+    """Read the CPU clocks of the threads that still exist. The id 0 is an unknown thread's."""
     found = {}
     for tid in tids:
         try:
+            # This is the id that Linux gives a thread's CPU clock.
             found[tid] = tid and time.clock_gettime_ns(~tid << 3 | 6)
         except OSError:
             continue

@@ -1,6 +1,7 @@
 """Finds what is suspended: asyncio's tasks, and the greenlets of requests.
 
-The tasks of one request are one waiter, so that its time counts once. `held` is as in chains.py.
+The tasks of one request are one waiter, so that the request's time counts once. chains.py explains
+the list `held`.
 """
 
 import marshal
@@ -18,7 +19,8 @@ from selfprof._record.support import FREE_THREADED
 from selfprof._support.pacing import breathe
 from selfprof._support.system import thread, time
 
-_WAITERS_A_LOOK = 64  # of more, a random choice stands for all; and so for the tasks of a request
+# If there are more waiters than this, or more tasks in one request, a random choice stands for all.
+_WAITERS_A_LOOK = 64
 _OLDEST_REQUESTS = 32
 
 _Item = TypeVar("_Item")
@@ -39,14 +41,17 @@ class _Task(NamedTuple):
 
 
 class Finder:
-    """It remembers the chains of tasks, which stand for as long as each awaits the same future."""
+    """Finds the waiters. It reads a task's chain again only once that awaits another future."""
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[ref[Any], Chain]] = {}
         self._earlier = self._known
 
     def find(self, working: dict[int, int], held: list[object]) -> dict[int, Waiter]:
-        """A request has its id for a key. `working` is from `requests_on_threads`."""
+        """Returns the waiters: a request's by its id, and any other task's by a negative number.
+
+        `working` is the result of `requests_on_threads`.
+        """
         self._earlier, self._known = self._known, {}
         requests, others, scale = _tasks(held)
         found = {-id(it.task): self._of_tasks([it], scale, held) for it in others}
@@ -118,7 +123,7 @@ def can_find_any() -> bool:
 
 
 def requests_on_threads(held: list[object]) -> dict[int, int]:
-    """The requests that a thread is in, with such a thread. Its samples have their time."""
+    """Map each request that a thread is working on to that thread, whose samples have its time."""
     if not spans.under_way:
         return {}
     values = thread_values(labels.current)
@@ -135,13 +140,14 @@ def note_runner(span: spans.Span) -> None:
     loops.note_running_loop()
     if module := greenlet_in_use():
         greenlet = module.getcurrent()
-        # Before 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
+        # Before greenlet 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
+        # All of 3.0 is left out.
         if greenlet.parent is not None and not module.__version__.startswith("3.0."):
             span.greenlet = ref(greenlet), thread.get_native_id()
 
 
 def greenlet_in_use() -> Any:
-    """The module, or None. Many libraries import it and never make a greenlet."""
+    """Returns the module `greenlet` if it is in use. Many libraries import it and never use it."""
     module = sys.modules.get("greenlet")
     count = getattr(getattr(module, "_greenlet", None), "get_total_main_greenlets", None)
     return module if hasattr(module, "getcurrent") and (count is None or count()) else None
@@ -166,26 +172,32 @@ def _posted(tid: int, value: bytes, *frames: bytes) -> bytes:
 
 
 def _request_of(value: bytes) -> int:
-    """0 unless it is under way: a task may outlast the request that made it."""
+    """Returns the id of the request in these labels, or 0: a task may outlast its request."""
     number = int.from_bytes(value[:SPAN_BYTES])
     return number if number in spans.under_way else 0
 
 
 def _choice(items: Sequence[_Item]) -> tuple[Sequence[_Item], int]:
-    """Some of them, and how many each stands for. The random module's state is the host's."""
+    """Choose some of the items, and say for how many each one stands.
+
+    The clock decides, since the state of the random module belongs to the host.
+    """
     step = 1 + len(items) // _WAITERS_A_LOOK
     return items[time.monotonic_ns() % 1_000_003 % step :: step], step
 
 
 def _choice_of_requests(numbers: Iterable[int]) -> list[tuple[int, int]]:
-    """With their scales. The oldest are always chosen, since each may get a profile of its own."""
+    """Choose some requests, each with the number for which it stands.
+
+    The oldest are always chosen, since each of them may get a profile of its own.
+    """
     ordered = sorted(numbers)
     rest, scale = _choice(ordered[_OLDEST_REQUESTS:])
     return [(it, 1) for it in ordered[:_OLDEST_REQUESTS]] + [(it, scale) for it in rest]
 
 
 def _tasks(held: list[object]) -> tuple[dict[int, list[_Task]], list[_Task], int]:
-    """Of running loops: the tasks of each request, and a choice of the others with its scale."""
+    """Returns the tasks of each request, a choice of the other tasks, and that choice's scale."""
     listed = loops.TaskList(held)
     # Only a task's context tells its request. Without requests, a choice of the tasks will do.
     entries, scale = (listed.entries, 1) if spans.under_way else _choice(listed.entries)

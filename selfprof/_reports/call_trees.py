@@ -21,7 +21,7 @@ _WORTHY_STALLS = 0.1  # of the time of all stalls
 def call_trees(
     data: ProfileData, origins: Origins, whole: View
 ) -> Iterator[tuple[str, list[Line]]]:
-    """With their headings. `whole` is the view of all of `data`."""
+    """Yield the heading and the lines of each tree. `whole` is the view of all of `data`."""
 
     def tree(test: Callable[[IndexedSample], bool]) -> list[Line]:
         part = data._replace(samples=[*filter(test, paced(data.samples))])

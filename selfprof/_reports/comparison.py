@@ -105,7 +105,7 @@ class Comparison(NamedTuple):
         return self.old, self.new
 
     def _judged(self, old: int, new: int, variance: float) -> Change:
-        """By the samples' own variance, if they say what it is."""
+        """Judge a change by the samples' own variance, if both profiles know theirs."""
         if self.old.variances is None or self.new.variances is None:
             return self.change(old, new)
         return Change(old, new, NOISE_SIGMAS * sqrt(variance))

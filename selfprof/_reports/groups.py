@@ -20,7 +20,7 @@ def values_of(key: str) -> Memo[Labels, str | None]:
 
 
 def sums_by(data: ProfileData, key: str) -> Counter[str | None]:
-    """Of the value that is shown. Samples without the label are under None."""
+    """Add up the shown value for each value of the label. Samples without it are under None."""
     sums: Counter[str | None] = Counter()
     value_of = values_of(key)
     for sample in paced(shown_samples(data)):

@@ -60,7 +60,7 @@ def _lines(root: Node, functions: list[Function], min_weight: float) -> list[Lin
 
 
 def _folded(chain: list[Node], functions: list[Function]) -> list[Line]:
-    """Of a chain of calls: its ends, the user's own code and what that code calls."""
+    """Shorten a chain of calls to its ends, the user's own code and what that code calls."""
     lines = []
     for index, run in groupby(chain, key=lambda node: node.function):
         nodes = list(run)

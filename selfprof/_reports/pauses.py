@@ -72,7 +72,7 @@ class Pauses(NamedTuple):
 
 
 def kinds_of(data: ProfileData) -> list[Kind]:
-    """Those that belong in a report of this profile's default value."""
+    """Returns the kinds of pauses that belong in a report of this profile's default value."""
     kinds = (STALLS, COLLECTIONS) if shown_type(data) in (CPU, WALL) else ()
     return [it for it in kinds if {SAMPLES, it.value_type} <= {*data.value_types}]
 

@@ -53,7 +53,7 @@ def peak_fact(data: ProfileData) -> list[str]:
 
 
 def accounts(data: ProfileData) -> tuple[Account, Account] | None:
-    """At the end, and at the peak."""
+    """Returns the account of resident memory at the end, and the one at the peak."""
     known = [it for it in data.memory if it.last.resident > 0]
     if not known or not has_heap(data):
         return None

@@ -148,7 +148,7 @@ def view_of(data: ProfileData, style: Style = DEFAULT) -> View:
 
 
 def unfolded_view(data: ProfileData, origins: Origins) -> View:
-    """Of the frames as they stand."""
+    """Make a view of the frames as they stand, without folding any."""
     functions, samples = Functions(origins), shown_samples(data)
     stacks = functions.stacks(data.locations, samples, -1)
     return View(shown_type(data), functions.all, stacks, total_of(samples, -1))

@@ -90,7 +90,7 @@ def head(text: str, width: int) -> str:
 
 
 def without_arguments(name: str) -> str:
-    """Of a C++ signature, the qualified name with "<…>" and "(…)". Other names stay."""
+    """Shorten a C++ signature to its qualified name with "<…>" and "(…)". Other names stay."""
     outer, depth = "", 0
     for character in name:
         depth -= character in ">)"

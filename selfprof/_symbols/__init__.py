@@ -10,4 +10,7 @@ source       adds files, lines and inlined functions from `dwarf`, within a time
 cython_lines turns the lines of Cython's C into those of its source
 perf_map     JIT code and the kernel, which only the recording machine can name
 switches     says what would make a JIT name its code
+label_caps   says what the store did to labels that were too many
+compression  unpacks compressed sections a piece at a time
+cache        keeps what is costly to work out, up to a cap
 """

@@ -23,7 +23,7 @@ with suppress(ImportError):
 
 
 def allow_zstd() -> None:
-    """Only DWARF is compressed with it."""
+    """Import zstd's decompressor if there is one. Only DWARF needs it."""
     with suppress(ImportError):
         if sys.version_info >= (3, 14):
             from compression.zstd import ZstdDecompressor

@@ -1,4 +1,4 @@
-"""What the endpoint and the history agree on."""
+"""The longest profile that the routes give, and the exception for a history that is busy."""
 
 from selfprof._support.errors import Error
 

@@ -23,7 +23,7 @@ class PrivateDirectory:
 
     @contextmanager
     def opened(self, *, make: bool = True) -> Iterator[int]:
-        """A descriptor. Any OSError, from the block too, becomes an Error."""
+        """Yield its descriptor. Any OSError, from the block too, becomes an Error."""
         for parent in self._parents:
             self.path = os.path.join(parent, self._name)
             try:
@@ -47,7 +47,7 @@ class PrivateDirectory:
         _remove(self.path)
 
     def remove_abandoned(self, idle_seconds: float) -> None:
-        """Those of this user's servers that were killed."""
+        """Remove the directories that this user's servers left behind when they were killed."""
         is_ours, parent = re.compile(_NAME).fullmatch, os.path.dirname(self.path)
         own = is_ours(self._name)
         with suppress(OSError), os.scandir(parent) as entries:

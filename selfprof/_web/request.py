@@ -30,7 +30,10 @@ FindRoute = Callable[[Any], str | None]
 
 
 class Request(Span):
-    """Made inside, as if by `enter`. Each `enter` needs a `leave` in the same context."""
+    """The code that makes one is inside it at once, as if it had called `enter`.
+
+    Each `enter` needs a `leave` in the same context.
+    """
 
     __slots__ = (
         "_find",
@@ -50,7 +53,7 @@ class Request(Span):
         find: FindRoute,
         on_end: "Callable[[Request], None]",
     ) -> None:
-        """A task has no method, and its name for a route."""
+        """For the job of a task queue, `method` is None and the job's name is the route."""
         self._method, self._on_end, self.may_be_slow = method, on_end, True
         self.source, self._find = source, find
         self.route: str | None = None
@@ -58,8 +61,9 @@ class Request(Span):
         self.began = time.monotonic()
         Span.__init__(self)
         outer = current.get()
-        # Those of an outer block hold. Those of another span are that request's: an event loop
-        # can run a connection's next request in a copy of the last one's context.
+        # Labels set by an enclosing `labels()` block stay in force, unless they were set inside
+        # another request: an event loop can run a connection's next request in a copy of the last
+        # one's context.
         if outer is not NO_LABELS and outer.startswith(NO_LABELS):
             self.outer_labels = blocks_of(outer)
             self.value += self.outer_labels
@@ -81,12 +85,8 @@ class Request(Span):
         self.value = current.get()
         try:  # noqa: SIM105 (suppress costs as much as the rest of this class)
             _reset(self._token)
-        except (
-            ValueError,
-            RuntimeError,
-            TypeError,
-        ):  # the garbage collector is ending an abandoned task
-            pass
+        except (ValueError, RuntimeError, TypeError):
+            pass  # the garbage collector is ending an abandoned task
         self._token = None  # it would keep the context alive, with all that the request put there
 
     def end(self) -> None:
@@ -98,7 +98,7 @@ class Request(Span):
             self._on_end(self)
 
     def ignore_duration(self) -> None:
-        """For what is meant to last, and so is never slow."""
+        """Never count it as slow. That suits what is meant to last, such as a WebSocket."""
         self.may_be_slow = False
 
     def fix_route(self) -> None:
@@ -110,7 +110,7 @@ class Request(Span):
             pass
 
     def labels(self) -> dict[str, str]:
-        """Of a request that has ended."""
+        """Returns its labels, which are final once it has ended."""
         return _labels(self._method, self.route)
 
     def marshalled_labels(self) -> bytes:
@@ -203,7 +203,7 @@ class Body(_Streamed, Iterable[bytes]):
 
 
 class AsyncBody(_Streamed, AsyncIterable[bytes]):
-    """Of an asynchronous iterator."""
+    """A streamed body that is an asynchronous iterator."""
 
     __slots__ = ()
 

@@ -24,7 +24,9 @@ from selfprof._web.failures import attempt, report
 from selfprof._web.request import Request
 
 DEFAULT_DIRECTORY = "selfprof-slow"
-BURST, PER_SECOND = 30, 1  # profiles of one process; and as many again of requests that hang
+# Each process saves at most one slow request a second, after a burst of 30. Requests that hang have
+# an allowance of the same size.
+BURST, PER_SECOND = 30, 1
 _HANGS_AFTER = 2.0  # seconds, unless the threshold is higher
 _BYTES_A_REQUEST = 256 << 10
 _GRACE_SECONDS = 0.1  # a wait is seen a moment after it has ended
@@ -79,7 +81,7 @@ class SlowRequests(sampler.Client):
         return True
 
     def due(self) -> float:
-        """An idle process only wakes to ask again: no request that begins later is due sooner."""
+        """With no request under way, it is due when one that began now would count as hanging."""
         search = self._next_search if spans.under_way else time.monotonic() + self._hangs_after
         return min(self._next_ended(), search)
 
@@ -134,7 +136,7 @@ class SlowRequests(sampler.Client):
             self._write_unfinished(request, places.get(request.id, []))
 
     def _places(self) -> dict[int, list[str]]:
-        """By request. In CPU mode, nothing else would show where one waits."""
+        """Describe where each request is now. In CPU mode, nothing else shows where one waits."""
         places: dict[int, list[str]] = {}
         if segment := snapshots.take_threads():
             dump = assemble(Snapshot(segment), snapshots.take_tasks(), self._symbolizer)

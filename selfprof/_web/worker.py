@@ -22,7 +22,10 @@ _cleans_up = False
 
 
 def prepare(options: Options) -> None:
-    """In any process, a master too. One that never serves may still be the last to exit."""
+    """Import what the options need, and arrange to remove the history at exit.
+
+    A master calls this too: though it never serves, it may be the last process to exit.
+    """
     global dumps, history, slow, _cleans_up
     if options.output:
         with suppress(Error):  # the worker will report it
@@ -63,7 +66,7 @@ class Worker(sampler.Client):
         sampler.welcome_this_thread()
 
     def on_end(self, request: Request) -> None:
-        """On the request's own thread."""
+        """This is called on the request's own thread."""
         posts.end_span(request, slow=self._slow is not None and self._slow.keeps(request))
 
     def history(self) -> "History":

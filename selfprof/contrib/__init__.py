@@ -8,6 +8,8 @@ celery   install()
 rq       install()
 server   serve(), for a program that has no web framework
 
+`opentelemetry` has SpanProcessor(), which labels samples with the ids of traces.
+
 These two are loaded by their hosts. See docs/reference/integrations.md.
 
 pytest   --selfprof and --selfprof-output

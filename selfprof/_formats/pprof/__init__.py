@@ -1,1 +1,6 @@
-"""pprof's profile.proto: `schema` declares it, `writer` and `reader` convert."""
+"""pprof's profile.proto.
+
+schema            declares the messages
+writer, reader    convert between them and ProfileData
+memory, requests  keep resident memory and the counts of requests in comments
+"""

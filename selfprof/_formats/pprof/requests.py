@@ -1,7 +1,7 @@
-"""The counts of requests, as a comment.
+"""Keeps the counts of requests in a comment of a pprof file.
 
-As a sample type they would keep `go tool pprof` from merging the file with any that lacks the
-type, and as samples they would show in every other program that reads it.
+As a sample type they would keep `go tool pprof` from merging the file with any that lacks the type,
+and as samples they would show in every other program that reads it.
 """
 
 from json import dumps, loads

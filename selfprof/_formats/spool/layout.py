@@ -123,7 +123,7 @@ ENDINGS = (
 
 
 def payloads_of(segment: bytes) -> Iterator[bytes]:
-    """Of a segment that is known to be whole."""
+    """Yield the payload of each record. The segment must be whole, since nothing is checked."""
     end = HEAD_BYTES
     while end < len(segment):
         start = end + HEAD_BYTES

@@ -1,4 +1,4 @@
-"""The notice of wall time that has no stack."""
+"""Tells the reader when much of a recording's wall time has no stack."""
 
 from selfprof._model import label_keys, markers
 from selfprof._model.recording import NamedFrame, Recording, pack_stack
@@ -12,7 +12,7 @@ _MISSED = (
 
 
 def noting_missed_waits(recording: Recording) -> Recording:
-    """With a notice, if enough of the wall time has no stack."""
+    """Returns the recording, with a notice if enough of its wall time has no stack."""
     window, frames, rows = recording
     if window.mode != "wall" or (marker := NamedFrame(markers.UNSAMPLED, "marker")) not in frames:
         return recording

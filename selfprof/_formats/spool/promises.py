@@ -15,7 +15,10 @@ class _Promise(NamedTuple):
 
 
 class Promises:
-    """It outlasts a segment, and corrects that segment's tables in place."""
+    """The names that are still awaited. When one comes, the tables that lack it are corrected.
+
+    A name may come in a later segment than the rows that need it.
+    """
 
     def __init__(self) -> None:
         self._open: dict[tuple[str, int], _Promise] = {}  # oldest first
@@ -40,7 +43,7 @@ class Promises:
         self._now_ns = 0
 
     def await_request(self, number: int, label_sets: list[Labels]) -> None:
-        """For the last of the sets."""
+        """The last of `label_sets` is to get the labels of this request, once they come."""
         self._await(("request", number), label_sets)
 
     def await_address(self, address: int, frames: list[RawFrame]) -> None:

@@ -206,7 +206,10 @@ class _Memory:
 
 
 def _kept_apart(keys: Iterable[int]) -> Iterator[int]:
-    """By a nanosecond. Added up, the waits of two threads of one name would seem one longer one."""
+    """Move equal keys a nanosecond apart.
+
+    If they were added up, the waits of two threads of one name would seem to be one longer wait.
+    """
     seen: dict[int, int] = {}
     for key in keys:
         seen[key] = earlier = seen.get(key, -1) + 1

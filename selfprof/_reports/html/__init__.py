@@ -1,6 +1,7 @@
 """The interactive report: one file with its data, style and script, which asks for nothing else.
 
 payload      turns profiles into what the page reads, with the help of `tables`
+memory, pauses and requests give the data of the scripts that have those names
 page.html    the empty page; `page.css` styles it
 scripts/     fill it; they are joined in the order of `_SCRIPTS` and share one scope
 """

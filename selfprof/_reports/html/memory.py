@@ -1,4 +1,4 @@
-"""What scripts/memory.js shows. It is of the whole profile, whatever the page's filters."""
+"""The data for scripts/memory.js. It covers the whole profile, whatever the page's filters."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What scripts/pauses.js is given."""
+"""The data for scripts/pauses.js: stalls of event loops, and pauses for garbage collection."""
 
 from typing import Any
 

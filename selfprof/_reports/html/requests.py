@@ -1,4 +1,4 @@
-"""What scripts/requests.js is given."""
+"""The data for scripts/requests.js, which shows the count and the cost of each endpoint or task."""
 
 from array import array
 from typing import Any

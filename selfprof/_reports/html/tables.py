@@ -134,7 +134,7 @@ class _Stacks:
         return self._of_samples == other._of_samples and self._numbers == other._numbers
 
     def packed(self, is_narrow: bool) -> dict[str, Any]:
-        """In sorted order, each without the callers that it shares with the one before."""
+        """Pack the stacks in sorted order, each without the callers that the one before has too."""
         lengths, shared, rests = array("I"), array("I"), array("I")
         renumbered, previous = [0] * len(self._numbers), b""
         for number, stack in enumerate(sorted(self._numbers)):
