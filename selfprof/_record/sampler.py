@@ -211,13 +211,12 @@ class Sampler:
 
     def _describe(self) -> None:
         if plan := self._plan:
-            notices = (*plan.notices, *_troubles(plan))
-            if self._tasks:
-                notices += tuple(blind_spots.of_wall_time())
-            notices += tuple(self._heap.notices())
-            self._statistics.notices = notices
+            notices = (*plan.notices, *_troubles(plan), *self._heap.notices())
+            of_wall = (*notices, *blind_spots.of_wall_time()) if self._tasks else notices
+            self._statistics.notices = of_wall
             for subscription in self._subscriptions():
-                subscription.describe(plan.period, notices)
+                is_wall = subscription.options.mode == "wall"
+                subscription.describe(plan.period, of_wall if is_wall else notices)
 
     def _tend(self, subscriptions: Sequence[Subscription]) -> None:
         for subscription in subscriptions:
