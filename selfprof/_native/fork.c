@@ -72,6 +72,7 @@ static void after_fork(void) {
 static void after_fork_in_child(void) {
     handler_after_fork();
     threads_after_fork();
+    pystate_after_fork();
     own_threads_after_fork();
     memory_after_fork();
     heap_after_fork_in_child(forking.holds_patching);

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from selfprof._record.support import FREE_THREADED
-from selfprof._record.waiters import greenlet_in_use
+from selfprof._record.waiters import can_follow_greenlets, greenlet_in_use
 
 # Each key is a module whose presence shows that the program may use that scheduler.
 _UNSEEN_TASKS = {
@@ -22,7 +22,8 @@ def of_wall_time() -> Iterator[str]:
         yield f"the waits of {tasks}, if there are any, show only as their event loop's"
     if greenlet_in_use():
         owner = "".join(f"{name}'s " for name in _loaded(_GREEN_HUBS)[:1])
-        which = "" if FREE_THREADED else ", except those in which the middleware began a request"
+        seen = ", except those in which the middleware began a request"
+        which = seen if can_follow_greenlets() else ""
         yield f"the waits of {owner}suspended greenlets cannot be seen{which}"
     if FREE_THREADED:  # the interpreter does not record which thread is collecting
         yield "on free-threaded Python, pauses for garbage collection are not counted"

@@ -274,7 +274,7 @@ def _start_afresh() -> None:
     """A forked child has no clients, and holds none of the locks."""
     global _sampler
     _sampler = Sampler()
-    spans.watchers.clear()
+    spans.after_fork()
     posts.unwatch_threads()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import Any
 
-from selfprof._record.labels import SPAN_BYTES
+from selfprof._record.labels import SPAN_BYTES, current
 from selfprof._support.system import time
 
 _MAX_SPANS = 200_000  # beyond this many at once, new ones get their labels only when they end
@@ -41,3 +41,10 @@ class Span:
     def marshalled_labels(self) -> bytes:
         """As `labels.encode` gives them, or empty while they are unknown. Any thread may ask."""
         return b""
+
+
+def after_fork() -> None:
+    """Of the parent's spans, only that of the thread which forked goes on in the child."""
+    watchers.clear()
+    for number in under_way.keys() - {int.from_bytes(current.get()[:SPAN_BYTES])}:
+        under_way.pop(number, None)

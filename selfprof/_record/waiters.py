@@ -8,6 +8,7 @@ import marshal
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 from weakref import ref
 
@@ -138,19 +139,25 @@ def requests_on_threads(held: list[object]) -> dict[int, int]:
 def note_runner(span: spans.Span) -> None:
     """Call it on the thread that begins the span: only that one knows its loop and its greenlet."""
     loops.note_running_loop()
-    if module := greenlet_in_use():
-        greenlet = module.getcurrent()
-        # Before greenlet 3.0.3, a suspended greenlet's frames cannot be followed on Python 3.12.
-        # All of 3.0 is left out.
-        if greenlet.parent is not None and not module.__version__.startswith("3.0."):
+    if can_follow_greenlets():
+        greenlet = sys.modules["greenlet"].getcurrent()
+        if greenlet.parent is not None:
             span.greenlet = ref(greenlet), thread.get_native_id()
 
 
 def greenlet_in_use() -> Any:
     """Returns the module `greenlet` if it is in use. Many libraries import it and never use it."""
     module = sys.modules.get("greenlet")
+    if type(module) is not ModuleType or not hasattr(module, "getcurrent"):
+        return None
     count = getattr(getattr(module, "_greenlet", None), "get_total_main_greenlets", None)
-    return module if hasattr(module, "getcurrent") and (count is None or count()) else None
+    return module if count is None or count() else None
+
+
+def can_follow_greenlets() -> bool:
+    """Early releases of greenlet 3.0 leave a suspended greenlet's frames unsafe to follow."""
+    module = None if FREE_THREADED else greenlet_in_use()
+    return module is not None and not getattr(module, "__version__", "").startswith("3.0.")
 
 
 def _waits_of_greenlet(

@@ -45,12 +45,14 @@ class Visibility:
         self._tidy = not options.interpreter_frames
         self._is_interpreter = module.interpreter
         self._is_ffi = basename.startswith("libffi")
+        self._is_ours = "/selfprof/_native/_core." in module.path
         self._starts_threads = basename.startswith((*_C_LIBRARY, "python"))
 
     def hides_all(self, role: Role) -> bool:
         """Whether frames in this role are hidden whatever their names, which saves finding them."""
         starts_python = role == "root" and (self._starts_threads or self._is_interpreter)
-        return self._by_request or (self._tidy and starts_python)
+        wraps_python = role == "between" and self._is_ours  # as it does for the work of a pool
+        return self._by_request or (self._tidy and (starts_python or wraps_python))
 
     def hides_unnamed(self, is_stub: bool) -> bool:
         return self._tidy and (is_stub or self._is_interpreter or self._is_ffi)

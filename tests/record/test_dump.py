@@ -131,3 +131,40 @@ print(json.dumps([*during, perf_events("/proc/self")]))
     if not of_program:
         unavailable("perf events are refused")
     assert (of_answerer, left) == (0, 0)
+
+
+@pytest.mark.parametrize("loaded", ["before", "after"])
+def test_a_child_forked_from_c_keeps_the_python_frames_of_its_first_thread(tmp_path, loaded):
+    """uWSGI forks like this, and so the thread's state has the id of the parent's thread."""
+    source = """
+import ctypes
+if sys.argv[1] == "before":
+    selfprof.dump()
+if child := ctypes.PyDLL(None).fork():
+    os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+def ask():
+    text = dump_until(lambda it: "1 thread, blocked" in it)
+    print(json.dumps(groups_in(text, "wait_for_lock")), flush=True)
+    os._exit(0)
+begin(ask, "asker")
+wait_for_lock()
+"""
+    assert len(run_program(tmp_path, THREADS + source, loaded)) == 1
+
+
+def test_a_forked_child_does_not_list_the_requests_of_other_threads(tmp_path):
+    source = """
+from selfprof.contrib.wsgi import ProfilerMiddleware
+began = threading.Event()
+app = ProfilerMiddleware(lambda environ, start: began.set() or wait_for_lock())
+selfprof.start()
+begin(lambda: app({"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, None), "server")
+began.wait()
+in_parent = selfprof.dump()
+if child := os.fork():
+    os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+print(json.dumps([in_parent, selfprof.dump()]), flush=True)
+os._exit(0)
+"""
+    in_parent, in_child = run_program(tmp_path, THREADS + source)
+    assert "[route not known]" in in_parent and "[route not known]" not in in_child

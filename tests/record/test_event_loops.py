@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import TESTS, names, run_program, shared_library
+from support import TESTS, names, package, run_program, shared_library
 
 import selfprof
 from selfprof._reports import pauses
@@ -126,6 +126,7 @@ def test_a_requests_time_counts_once_whatever_its_tasks_and_threads(tmp_path):
 
 @needs_gil
 def test_the_greenlet_of_a_request_waits_under_its_own_stack(tmp_path):
+    package("gevent")
     source = """
     import gevent
     from selfprof.contrib.wsgi import ProfilerMiddleware

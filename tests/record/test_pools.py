@@ -103,6 +103,7 @@ selfprof.stop()
     assert seconds_with(profile, "step", "large") == near(0.6)
     callers = {name for it in map(names, profile.samples()) if "[pool]" in it for name in it}
     assert not any("note_caller" in it or "patch_and_start" in it for it in callers)
+    assert not callers & {"tuple.work", "work"}  # our wrapper of the submitted function
 
 
 def test_only_the_profile_that_asks_gets_callers(tmp_path, library):

@@ -26,7 +26,8 @@ PyObject *contexts_thread_values(PyObject *self, PyObject *const *arguments, ssi
             continue;
         PyObject *value = PyObject_GetItem(state->context, arguments[0]);
         PyObject *frame = (PyObject *)PyThreadState_GetFrame(state);
-        PyObject *item = Py_BuildValue("kOO", state->native_thread_id, value, frame ?: Py_None);
+        PyObject *item =
+            Py_BuildValue("iOO", pystate_tid_of_readable(state), value, frame ?: Py_None);
         if (!item || PyList_Append(found, item) < 0)
             Py_CLEAR(found);
         Py_DecRef(value);

@@ -7,6 +7,7 @@
 #include "cpython/guest.h"
 #include "cpython/pycode.h"
 #include "cpython/pystate.h"
+#include "sampling/thread.h"
 
 enum {
     MAX_THREAD_STATES = 16384
@@ -163,12 +164,28 @@ uintptr_t pystate_current(void) {
     return read_slot();
 }
 
+static unsigned long forker; /* the ident of the thread that made this process, if we saw that */
+
+void pystate_after_fork(void) {
+    forker = (unsigned long)pthread_self();
+}
+
+/* A host that forks without Python's hooks, as uWSGI does, leaves the parent's thread id in the
+ * state of the thread that forked. If we were loaded after that, it is taken to be Python's first.
+ */
+pid_t pystate_tid_of_readable(const void *readable) {
+    const PyThreadState *state = readable;
+    pid_t tid = (pid_t)state->native_thread_id;
+    bool may_have_forked = forker ? state->thread_id == forker : state->id == 1;
+    return may_have_forked && clock_ns(thread_clock(tid, CLOCK_EXACT)) < 0 ? getpid() : tid;
+}
+
 pid_t pystate_tid(uintptr_t address) {
     PyThreadState state;
     if (!memory_copy(address, &state, sizeof state) || (uintptr_t)state.interp != main_interpreter)
         return 0;
     /* Until it runs Python, a state may still carry the id of the thread that made it. */
-    return state.datastack_chunk ? (pid_t)state.native_thread_id : 0;
+    return state.datastack_chunk ? pystate_tid_of_readable(&state) : 0;
 }
 
 uint64_t pystate_fingerprint(uintptr_t address) {
@@ -322,7 +339,7 @@ void sp_list_event_loops(uintptr_t list) {
     size_t offset = running_loop_offset((PyObject *)list);
     for (uintptr_t state = 0; offset && (state = pystate_next_holding(state, offset));) {
         PyObject *loop = *(PyObject **)(state + offset);
-        PyObject *pair = Py_BuildValue("kO", ((PyThreadState *)state)->native_thread_id, loop);
+        PyObject *pair = Py_BuildValue("iO", pystate_tid_of_readable((void *)state), loop);
         if (!pair || PyList_Append((PyObject *)list, pair) < 0)
             PyErr_Clear();
         Py_DecRef(pair);

@@ -11,6 +11,12 @@ const char *pystate_prepare(void);
 /* Signal context. The calling thread's state, or 0 if it has none or Python is shutting down. */
 uintptr_t pystate_current(void);
 
+/* For the child's fork handler. */
+void pystate_after_fork(void);
+
+/* The thread that a PyThreadState belongs to. It must be a copy, or sure to stay alive. */
+pid_t pystate_tid_of_readable(const void *state);
+
 /* The rest reads other threads, by kernel copy. */
 
 /* The thread that a state belongs to, or 0. */
