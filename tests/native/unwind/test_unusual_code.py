@@ -143,7 +143,10 @@ def test_aarch64_stubs_and_veneers_lead_to_their_caller(aarch64, tmp_path):
     """)
     far = "-Wl,--section-start=far=0x10000000"
     library = aarch64.compile(tmp_path / "far.so", "-shared", source, far)
-    samples = aarch64.calls("outer", "timer", 400, env={"LIBRARY": str(library)})
+    env = {"LIBRARY": str(library)}
+    samples = aarch64.calls("outer", "timer", 400, env=env)
+    # Now every call goes through the PLT's header, as otherwise only the first does.
+    samples += aarch64.calls("outer", "timer", 400, env={**env, "LD_BIND_NOT": "1"})
     samples = [s for s in samples if s.frames[0].library == "far.so" and s.names[0] != "outer"]
     assert {s.names[0] for s in samples} >= {"?", "___veneer"}  # "?" is the PLT
     assert {(s.stop, *s.names[1:3]) for s in samples} == {("root", "outer", "run")}

@@ -5,9 +5,10 @@
 #include <string.h>
 
 #define RET 0xd65f03c0u
-#define RETAA 0xd65f0bffu  /* bit 10 chooses the other key */
-#define BR_X16 0xd61f0200u /* ends a veneer, which the linker adds for a far call */
-#define BR_X17 0xd61f0220u /* ends a PLT stub */
+#define RETAA 0xd65f0bffu       /* bit 10 chooses the other key */
+#define BR_X16 0xd61f0200u      /* ends a veneer, which the linker adds for a far call */
+#define BR_X17 0xd61f0220u      /* ends a PLT stub */
+#define PUSH_X16_LR 0xa9bf7bf0u /* begins the PLT's header, which has a symbol bound */
 #define MOV_FP_SP 0x910003fdu
 #define CLEAR_FP 0xd280001du
 #define CLEAR_LR 0xd280001eu
@@ -72,14 +73,28 @@ bool arch_follows_call(struct cfi_reader *code, uintptr_t pc, uintptr_t *target)
     return true;
 }
 
+static bool loads_stub_target(uint32_t instruction) {
+    return is_adrp_x16(instruction) || is_ldr_x17(instruction) || is_add_x16(instruction);
+}
+
+/* Whether this is in the PLT's header, after its push of two registers. */
+static bool follows_plt_push(struct cfi_reader *code, uintptr_t pc) {
+    uint32_t earlier = instruction_at(code, pc -= 4);
+    for (int i = 0; i < 3 && loads_stub_target(earlier); i++)
+        earlier = instruction_at(code, pc -= 4);
+    return earlier == PUSH_X16_LR;
+}
+
 bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) {
     memset(row, 0, sizeof *row);
     row->cfa_register = REGISTER_SP;
+    row->cfa_offset = follows_plt_push(code, pc) ? 16 : 0;
     row->return_column = REGISTER_RETURN;
     bool link_is_lost = false;
     for (int i = 0; i < MAX_EXIT_INSTRUCTIONS; i++, pc += 4) {
         uint32_t next = instruction_at(code, pc);
-        if (next == RET || next == BR_X16 || next == BR_X17 || (next & ~0x400u) == RETAA)
+        if (next == RET || next == BR_X16 || next == BR_X17 || (next & ~0x400u) == RETAA ||
+            next == PUSH_X16_LR)
             return !link_is_lost;
         if ((next & 0xffc07fff) == 0xa9807bfd) /* stp x29, x30, [sp, #-size]!: the first push */
             return !link_is_lost && row->cfa_offset == 0;
@@ -90,7 +105,7 @@ bool arch_read_exit(struct cfi_reader *code, uintptr_t pc, struct cfi_row *row) 
             link_is_lost = false;
         } else if (is_blr(next) || next == MOV_FP_SP) {
             link_is_lost = true;
-        } else if (!is_hint(next) && !is_adrp_x16(next) && !is_ldr_x17(next) && !is_add_x16(next)) {
+        } else if (!is_hint(next) && !loads_stub_target(next)) {
             return false;
         }
     }
