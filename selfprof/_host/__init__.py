@@ -1,4 +1,4 @@
-"""Every patch of the host program, and its forks and exit. docs/reference/safety.md lists the patches.
+"""Every patch of the host program, and its forks and exit. docs/reference/safety.md lists them.
 
 forks, exits   call functions of ours at a fork and at exit
 endings        does so before an end that runs no exit function, such as `os._exit`
