@@ -65,6 +65,26 @@ static void submit_chains(struct stack *stack, struct thread *thread,
     }
 }
 
+/* It is not inlined, so that its record is not on the C stack during the deep calls of a walk. */
+__attribute__((noinline)) static void submit(struct stack *stack, struct thread *thread,
+                                             int64_t weight, int64_t now) {
+    struct sample_record header = {
+        .time_ns = now,
+        .weight = weight + thread->carried_weight,
+        .tid = (uint32_t)thread->tid,
+        .count = 1,
+        .state = STATE_RUNNING,
+        .collection = progress_collection(&stack->memory, pystate_current()),
+    };
+    thread->carried_weight = 0;
+    if (thread->perf_ring) {
+        submit_chains(stack, thread, &header);
+    } else {
+        stack_submit(stack, 0, &header);
+        count(&counters.samples, 1);
+    }
+}
+
 /* Waiting for a processor makes a sample look slow, and would use up a quiet spell. So after a slow
  * sample, times are the thread's CPU time, which takes a system call to read. */
 static int64_t pacing_clock_ns(const struct thread *thread) {
@@ -96,21 +116,7 @@ __attribute__((noinline)) static void sample(struct stack *stack, struct thread 
     }
     duty_tick(weight);
     take_stack(stack, thread, context);
-    struct sample_record header = {
-        .time_ns = now,
-        .weight = weight + thread->carried_weight,
-        .tid = (uint32_t)thread->tid,
-        .count = 1,
-        .state = STATE_RUNNING,
-        .collection = progress_collection(&stack->memory, pystate_current()),
-    };
-    thread->carried_weight = 0;
-    if (thread->perf_ring) {
-        submit_chains(stack, thread, &header);
-    } else {
-        stack_submit(stack, 0, &header);
-        count(&counters.samples, 1);
-    }
+    submit(stack, thread, weight, now);
     own_threads_rouse();
     back_off_if_slow(thread, began);
 }
