@@ -3,14 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from itertools import groupby
 
 from selfprof._model.dump import Activity, Dump
 from selfprof._model.label_keys import OF_REQUESTS
-from selfprof._model.profile import Frame
-from selfprof._reports.words import amount, counted, printable
+from selfprof._model.profile import Frame, Location, ProfileData
+from selfprof._reports.folding import is_runtime
+from selfprof._reports.origins import Origins
+from selfprof._reports.style import DEFAULT
+from selfprof._reports.words import amount, counted, listed, printable
 from selfprof._support.pacing import breathe
 
 _MAX_NAMED = 20  # in a group of tasks or requests; the younger ones are counted
+_FEWEST_FOLDED = 3  # frames in a run
+_MAX_PACKAGES = 6
 
 
 def render(dump: Dump) -> str:
@@ -34,9 +40,11 @@ def _lines(dump: Dump) -> Iterator[str]:
         place = tuple(map(_frame, it.frames))
         key = it.kind, it.state, it.holds_gil, it.lacks_native_frames, place
         groups.setdefault(key, []).append(it)
+    frames = {frame for group in groups.values() for frame in group[0].frames}
+    origins = Origins(DEFAULT, ProfileData((), [Location((it,)) for it in frames], []))
     for group in groups.values():
         yield ""
-        yield from _group(group)
+        yield from _group(group, origins)
 
 
 def _urgency(it: Activity) -> tuple[object, ...]:
@@ -45,7 +53,7 @@ def _urgency(it: Activity) -> tuple[object, ...]:
     return not it.holds_gil, it.kind == "request", -age, it.kind != "thread", it.tid, it.name
 
 
-def _group(group: list[Activity]) -> Iterator[str]:
+def _group(group: list[Activity], origins: Origins) -> Iterator[str]:
     first = group[0]
     gil = ", holding the GIL" * first.holds_gil
     yield f"{counted(len(group), first.kind)}, {first.state}{gil}"
@@ -58,7 +66,33 @@ def _group(group: list[Activity]) -> Iterator[str]:
         yield "    (native frames could not be read)"
     if first.kind == "task" and first.state == "running":
         yield "    (its frames are on its thread's stack)"
-    yield from (f"    {_frame(it)}" for it in first.frames)
+    yield from (f"    {it}" for it in _stack(first, origins))
+
+
+def _stack(activity: Activity, origins: Origins) -> Iterator[str]:
+    """Fold what surrounds the user's code, but no library that it calls: a hang may be there."""
+    frames = activity.frames
+    own = next((at for at, it in enumerate(frames) if origins(it) == "user"), None)
+    if own is None:
+        yield from map(_frame, frames)
+        return
+    for is_inside, found in groupby(frames[:own], is_runtime):
+        run = list(found)
+        if is_inside and activity.state == "blocked" and len(run) >= _FEWEST_FOLDED:
+            yield f"... {len(run) - 1} C frames, down to {_frame(run[0])}"
+            del run[:-1]
+        yield from map(_frame, run)
+    for is_caller, found in groupby(
+        frames[own:], lambda it: origins(it) == "library" or is_runtime(it)
+    ):
+        run = list(found)
+        if is_caller and len(run) > _FEWEST_FOLDED:
+            names = (it.name.partition(".")[0] if it.kind == "python" else "C" for it in run[1:])
+            packages = listed(list(dict.fromkeys(names)), _MAX_PACKAGES)
+            yield _frame(run[0])
+            yield f"... {len(run) - 1:,} frames of {packages}"
+        else:
+            yield from map(_frame, run)
 
 
 def _name(it: Activity) -> str:

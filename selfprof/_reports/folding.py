@@ -190,6 +190,12 @@ def _folds(role: _Role, last: _Role | None, is_caller_kept: bool) -> bool:
     return role is _Role.STRIPPED and last is _Role.BUILTIN
 
 
+def is_runtime(frame: Frame) -> bool:
+    """Whether it is a native frame of the interpreter or the C library."""
+    library = frame.library
+    return frame.kind == "native" and bool(is_interpreter(library) or _C_RUNTIME.search(library))
+
+
 def _is_import(frame: Frame) -> bool:
     return frame.filename.startswith(_IMPORT_FILES)
 
