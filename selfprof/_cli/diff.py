@@ -71,7 +71,7 @@ def main(arguments: argparse.Namespace) -> int:
             regressions = diff.regressions(comparison, arguments.threshold)
 
         def fill(page: Page) -> Page:
-            diff.add_report(page, comparison, arguments.limit)
+            diff.add_report(page, comparison, arguments.limit, source=arguments.source)
             if arguments.threshold is not None:
                 _add_verdict(page, regressions, arguments.threshold)
             return page
@@ -96,6 +96,9 @@ def _compare(
         if whole is None or arguments.new is not None:
             whole = inputs.read_whole([path], arguments, progress)
         data = inputs.grouped(inputs.filtered(whole, arguments, labels), [key] if key else [])
+        if labels and len(data.samples) < len(whole.samples):
+            # Nothing tells for how much of the whole's duration these labels were in use.
+            data = data._replace(duration_ns=0, elapsed_ns=0)
         sides.append(inputs.with_parked_if_wanted(data, arguments))
         names.append(" ".join([download.without_secrets(path), *map("=".join, labels)]))
     progress.say("comparing")

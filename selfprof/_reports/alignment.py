@@ -8,6 +8,8 @@ from itertools import pairwise
 from selfprof._model import operations
 from selfprof._model.profile import Frame, ProfileData
 
+LANDMARK_SAMPLES = 3  # a call with fewer may have been missed elsewhere by chance
+
 # What is added to the name of a lambda, or of a function that shares its name with another.
 _PLACE_IN_NAME = re.compile(r"(?::\d+| \(.*:\d+\))\Z")
 

@@ -35,6 +35,7 @@ from selfprof._reports.view import (
 )
 from selfprof._reports.words import amount
 from selfprof._support.errors import OptionError
+from selfprof._support.pacing import paced
 
 NOISE_SIGMAS = 3
 
@@ -77,6 +78,9 @@ class Side(NamedTuple):
     scale: float = 1  # `stacks` and `quantum` have been multiplied by this
     variances: dict[Stack, int] | None = None  # where samples differ in weight
     weights: list[int] | None = None  # of the shown samples, if each has been scaled by itself
+    skews: dict[Stack, int] | None = None  # third cumulants, if the sides' weights differ
+    # A sample of this has its value before `scale`, then its variance and skew if those are known.
+    folded: ProfileData | None = None
 
     @property
     def total(self) -> int:
@@ -98,17 +102,18 @@ class Comparison(NamedTuple):
 
     def overall(self) -> Change:
         variance = sum(it.scale**2 * sum((it.variances or {}).values()) for it in self._sides)
-        return self._judged(self.old.total, self.new.total, variance)
+        skew = sum(sum((it.skews or {}).values()) for it in self._sides)
+        return self.judged(self.old.total, self.new.total, variance, skew)
 
     @property
     def _sides(self) -> tuple[Side, Side]:
         return self.old, self.new
 
-    def _judged(self, old: int, new: int, variance: float) -> Change:
+    def judged(self, old: int, new: int, variance: float, skew: float) -> Change:
         """Judge a change by the samples' own variance, if both profiles know theirs."""
         if self.old.variances is None or self.new.variances is None:
             return self.change(old, new)
-        return Change(old, new, NOISE_SIGMAS * sqrt(variance))
+        return _with_noise(old, new, variance, skew)
 
     def by_function(self) -> list[FunctionChange]:
         old = {cost.function: cost for cost in costs(self.old.stacks)}
@@ -118,11 +123,15 @@ class Comparison(NamedTuple):
             for cost in costs(side.variances or {}):
                 of_own[cost.function] += side.scale**2 * cost.own
                 of_total[cost.function] += side.scale**2 * cost.total
+        skews = [{it.function: it for it in costs(side.skews or {})} for side in self._sides]
         changes = []
         for index in old | new:
             before, after = (side.get(index, Cost(index, 0, 0)) for side in (old, new))
-            own = self._judged(before.own, after.own, of_own[index])
-            total = self._judged(before.total, after.total, of_total[index])
+            its = [it[index] for it in skews if index in it]
+            own = self.judged(before.own, after.own, of_own[index], sum(it.own for it in its))
+            total = self.judged(
+                before.total, after.total, of_total[index], sum(it.total for it in its)
+            )
             changes.append(FunctionChange(self.functions[index], own, total))
         return changes
 
@@ -136,7 +145,18 @@ class Comparison(NamedTuple):
 def poisson(old: float, new: float, old_quantum: float, new_quantum: float) -> Change:
     """Sample counts are taken as Poisson, with the mean that both sides together suggest."""
     variance = abs(old) * new_quantum + abs(new) * old_quantum
-    return Change(old, new, NOISE_SIGMAS * sqrt(variance))
+    return _with_noise(old, new, variance, variance * (new_quantum - old_quantum))
+
+
+def _with_noise(old: float, new: float, variance: float, skew: float) -> Change:
+    """`skew` is the third cumulant of the growth.
+
+    The side whose samples weigh more comes out high by chance more often than a normal curve
+    says. The first term of the Cornish-Fisher expansion allows for that.
+    """
+    lean = skew / variance * (1 if new > old else -1) if variance else 0
+    allowance = (NOISE_SIGMAS**2 - 1) / 6 * max(lean, 0)
+    return Change(old, new, NOISE_SIGMAS * sqrt(variance) + allowance)
 
 
 def relative(change: Change) -> str:
@@ -163,12 +183,14 @@ def compare(
         folded = fold(data, origins, detail)
         stacks = functions.stacks(folded.locations, shown_samples(folded), -1)
         if value_type not in MEMORY_TYPES or not has_heap(data):
-            return Side(name, data, stacks, quantum_of(data))
+            plain = [it._replace(values=it.values[-1:]) for it in paced(shown_samples(folded))]
+            return Side(name, data, stacks, quantum_of(data), folded=folded._replace(samples=plain))
         spread = list(_with_variances(folded))
         variances = functions.stacks(folded.locations, spread, -1)
         uncertain = sum(abs(it.values[0]) for it in spread if it.values[-1])
         quantum = sum(variances.values()) / uncertain if uncertain else 1
-        return Side(name, data, stacks, quantum, variances=variances)
+        folded = folded._replace(samples=spread)
+        return Side(name, data, stacks, quantum, variances=variances, folded=folded)
 
     before, after = map(side, names, (old, new))
     if normalize and before.total > 0 and after.total > 0:

@@ -1,15 +1,18 @@
 """What changed between two profiles, as text."""
 
+from selfprof._reports.causes import line_changes, mere_callers
 from selfprof._reports.comparison import Change, Comparison, Group, relative
+from selfprof._reports.origins import Origins
 from selfprof._reports.summary import comparison_notices, summarize
 from selfprof._reports.terminal import Page, Row, Span, at_most
+from selfprof._reports.text import line_rows
 from selfprof._reports.view import Function
 from selfprof._reports.words import amount
 
 _WITHIN_NOISE = "~"
 
 
-def add_report(page: Page, comparison: Comparison, limit: int) -> None:
+def add_report(page: Page, comparison: Comparison, limit: int, *, source: bool = True) -> None:
     """Tables have `limit` rows, or all if that is 0."""
     for name, side in ("Old", comparison.old), ("New", comparison.new):
         summary = summarize(side.data)
@@ -24,12 +27,18 @@ def add_report(page: Page, comparison: Comparison, limit: int) -> None:
     if comparison.groups:
         headings, rows = group_table(comparison)
         page.table(headings, at_most(rows, limit, "value"))
+    _add_lines(page, comparison, limit, source)
     roots = f"[{comparison.key}=", f"[no {comparison.key}]"  # the table above has those
     changes = [it for it in comparison.by_function() if not it.function.name.startswith(roots)]
     unit = comparison.value_type.unit
     own = [(it.function, it.own) for it in changes if it.own.old or it.own.new]
     # Nearly every caller changes a little, so this table has room only for real changes.
-    total = [(it.function, it.total) for it in changes if it.total.is_real and it.total != it.own]
+    callers = mere_callers(comparison, changes)
+    total = [
+        (it.function, it.total)
+        for it in changes
+        if it.total.is_real and it.total != it.own and it.function.name not in callers
+    ]
     for kind, found in ("self", own), ("total", total):
         found.sort(key=lambda it: (not it[1].is_real, -abs(it[1].growth), it[0].name))
         if rows := [_row(function, change, unit) for function, change in found]:
@@ -39,6 +48,24 @@ def add_report(page: Page, comparison: Comparison, limit: int) -> None:
     if not all(it.is_real for it in shown):
         page.line()
         page.paragraph(f"{_WITHIN_NOISE} marks a change that is within sampling noise.", "dim")
+
+
+def _add_lines(page: Page, comparison: Comparison, limit: int, source: bool) -> None:
+    """Only the lines that changed beyond noise are shown."""
+    found = [it for it in line_changes(comparison) if it.change.is_real]
+    if not found:
+        return
+    old, new = comparison.old.data, comparison.new.data
+    origins, unit = Origins(comparison.style, old, new), comparison.value_type.unit
+    make = line_rows([it.frame for it in found], origins, new.start_ns if source else None)
+    rows = [
+        make(_figures(change, unit)[:-1], frame, callee and f"mostly in {callee}")._replace(
+            figure_style=_style(change)
+        )
+        for frame, callee, change in found
+    ]
+    headings = ["Old cost", "New cost", "Change", "%", "Your lines, with the code they call"]
+    page.table(headings, at_most(rows, limit, "line"), keep_notes=True)
 
 
 def group_table(comparison: Comparison) -> tuple[list[str], list[Row]]:
@@ -96,12 +123,16 @@ def regressions(comparison: Comparison, threshold_percent: float) -> list[str]:
     def too_much(change: Change) -> bool:
         return change.is_real and change.growth > allowed
 
-    found = []
-    for function, own, total in comparison.by_function():
+    changes = comparison.by_function()
+    callers = mere_callers(comparison, changes)
+    found, passed_on = [], list[tuple[str, Change]]()
+    for function, own, total in changes:
         if too_much(own):
             found.append((f"{function.name}, self", own))
         elif total.old and too_much(total):
-            found.append((f"{function.name}, total", total))
+            chosen = passed_on if function.name in callers else found
+            chosen.append((f"{function.name}, total", total))
+    found = found or passed_on  # many small changes may add up only in a caller
     # The cause grew as much as its callers, and from less.
     found.sort(key=lambda it: (it[1].old / it[1].new if it[1].new else 0, it[0]))
     if too_much(overall):

@@ -78,11 +78,18 @@ def _by_request(found: Comparison, old: Counter[str], new: Counter[str]) -> Comp
             weight = round(exact - given)
             given += weight
             variance = round(abs(weight) * other.quantum * scale(others, value))
-            spread.append(sample._replace(values=(weight, variance)))
+            lean = found.new.quantum * scale(new, value) - found.old.quantum * scale(old, value)
+            spread.append(sample._replace(values=(weight, variance, round(variance * lean))))
         folded = fold(side.data._replace(samples=spread), origins, detail)
-        stacks, variances = (functions.stacks(folded.locations, folded.samples, n) for n in (0, 1))
+        stacks, variances, skews = (
+            functions.stacks(folded.locations, folded.samples, n) for n in range(3)
+        )
         return side._replace(
-            stacks=stacks, variances=variances, weights=[it.values[0] for it in spread]
+            stacks=stacks,
+            variances=variances,
+            skews=skews,
+            folded=folded,
+            weights=[it.values[0] for it in spread],
         )
 
     notice = (

@@ -195,16 +195,18 @@ def _line_row(
     return Row(figures, Span(place, "user"), note, code=code)
 
 
-def _line_rows(frames: list[Frame], origins: Origins, start_ns: int | None) -> Callable[..., Row]:
+def line_rows(frames: list[Frame], origins: Origins, start_ns: int | None) -> Callable[..., Row]:
     """Makes the row of any of these frames, with its place and source."""
     wanted: dict[str, set[int]] = {}
     for frame in frames:
-        if frame.kind == "python":
+        if frame.kind == "python" and frame.filename:  # a folded import has no file
             wanted.setdefault(frame.filename, set()).add(frame.line)
     sources = {} if start_ns is None else excerpts(wanted, start_ns)
     files = _short_paths(list(wanted))
     places = {
-        it: printable(f"{files[it.filename]}:{it.line}") for it in frames if it.kind == "python"
+        it: printable(f"{files[it.filename]}:{it.line}")
+        for it in frames
+        if it.filename in files and it.kind == "python"
     }
     width = min(max(map(columns, places.values()), default=0), _MAX_PLACE_CELLS)
 
@@ -231,7 +233,7 @@ def _add_pauses(
     if not found.causes:
         return
     shown = found.causes[: _PAUSE_ROWS if limit is None else limit or None]
-    row = _line_rows([it.place.frame for it in shown], origins, start_ns)
+    row = line_rows([it.place.frame for it in shown], origins, start_ns)
     time = partial(amount, unit=WALL.unit)
     rows = [row((time(it.longest_ns), time(it.total_ns)), *it.place) for it in shown]
     if rest := found.causes[len(shown) :]:
@@ -253,7 +255,7 @@ def _add_memory(
         limit = min(sum(it.share >= _MIN_HEAP_SHARE for it in lines), TOP_LINES) or TOP_LINES
     shown = lines[: limit or None]
     growing = heap.growing_lines(data, origins, lines)[: len(shown)]
-    row = _line_rows([it.frame for it in shown] + [it.frame for it in growing], origins, start_ns)
+    row = line_rows([it.frame for it in shown] + [it.frame for it in growing], origins, start_ns)
     rows = []
     for line in shown:
         live, *others = map(size, line.sizes)

@@ -3,7 +3,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from reports.profiles import MS, contended, deep, hostile, profile, row_of
+from reports.profiles import MS, contended, deep, hostile, profile, row_of, rows_under
 
 from selfprof._model.profile import SAMPLES, Frame, ValueType
 from selfprof._reports.alignment import Lines
@@ -140,3 +140,24 @@ def test_names_cannot_steer_the_terminal(cli):
     out = cli(*FILES, "--threshold=0", old=old, new=hostile(), status=1).out
     assert all(line.isprintable() for line in out.split("\n"))
     assert r"\x1b[2J" in out
+
+
+def test_the_users_line_is_named_and_the_framework_above_it_is_not(cli):
+    def release(line, copy_ms):
+        view = Frame("app.view", "python", "/srv/app.py", line, line - 1)
+        return profile(
+            (["lib.serve", view, "lib.copy", "lib.inner"], copy_ms), ("lib.serve;app.same", 1000)
+        )
+
+    out = cli(*FILES, "--threshold=10", old=release(5, 100), new=release(8, 900), status=1).out
+    assert rows_under(out, "Your lines") == [
+        "100 ms 900 ms +800 ms +800.0% app.py:8 app.view · mostly in lib.copy"
+    ]
+    assert "lib.copy, total" in out
+    assert "lib.serve" not in out
+
+
+def test_small_changes_that_add_up_only_in_a_framework_fail_the_threshold(cli):
+    old = profile(*((f"lib.serve;app.f{it}", 1000) for it in range(4)), ("app.other", 4000))
+    new = profile(*((f"lib.serve;app.f{it}", 1500) for it in range(4)), ("app.other", 2000))
+    assert "lib.serve, total" in cli(*FILES, "--threshold=10", old=old, new=new, status=1).out

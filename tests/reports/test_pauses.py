@@ -76,3 +76,11 @@ def test_names_stay_text(show):
     page = show(profile(*rows, wall=True))
     assert len(table(page, "#stall")) == len(HOSTILE) and not page.evaluate("window.hacked")
     assert "\x1b" not in text.render(profile(*rows, wall=True), width=200)
+
+
+def test_a_stall_in_an_import_is_named_by_the_import():
+    importing = Frame("importlib._bootstrap._load", "python", "<frozen importlib._bootstrap>", 9)
+    labels = {"stall": "yes", "stall_ms": 100}
+    data = profile(([importing, "lib.<module>"], 100, labels), wall=True)
+    rows = section(text.render(data, width=200), "Stalls of the event loop: 1")
+    assert rows[0] == "100 ms 100 ms import lib"

@@ -146,6 +146,8 @@ def test_two_values_of_a_label_are_compared(cli):
     sides = ("--old-label", "version=1", "--new-label", "version=2")
     out = cli("diff", "a.pb.gz", *sides, "--group-by=endpoint", a=both).out
     assert out.startswith("Old: a.pb.gz version=1")
+    assert "duration" not in out
+    assert "of a core" not in out
     assert rows_under(out, "Old each")[0] == "31.0 ms 74.0 ms +43.0 ms +138.7% 100 57 search"
     assert cli("diff", "a.pb.gz", *sides, "a.pb.gz", "--group-by=endpoint").out == out
     assert "two profiles" in cli("diff", "a.pb.gz", *sides[:2], status=2).err
@@ -195,3 +197,41 @@ def test_the_page_of_a_comparison_has_the_cost_of_one_request(cli, show):
     assert table(page, "#requests")[0] == "31.0 ms 74.0 ms +43.0 ms +138.7%  100 57 search"
     page.click("#requests tbody tr:last-child")
     assert "10.00 s to 10.10 s (+1.0%, within noise)" in page.inner_text("#shown")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_real"),
+    [((30, 206), (60, 152), False), ((2, 10), (200, 0), False), ((2, 40), (200, 0), True)],
+)
+def test_a_few_samples_on_the_side_with_fewer_requests_are_no_change(old, new, is_real):
+    sides = [operations.group_by(served(("view", *it)), "endpoint") for it in (old, new)]
+    sides = [it._replace(value_types=it.value_types[1:], samples=cpu_only(it)) for it in sides]
+    for pair in sides, sides[::-1]:
+        found = with_groups(compare(*pair), "endpoint", by_request=True)
+        assert (found.groups[0].change.is_real, found.overall().is_real) == (is_real, is_real)
+
+
+def cpu_only(data):
+    return [it._replace(values=it.values[1:]) for it in data.samples]
+
+
+def test_the_error_of_an_endpoint_is_its_own_and_a_wait_adds_little(cli, show):
+    data = profile(
+        ("app.nap", 3000, {"endpoint": "nap", "state": "blocked"}),
+        ("app.work", 1000, {"endpoint": "work", "state": "running"}),
+        requests=tuple(RequestCount((("endpoint", it),), 10) for it in ("nap", "work")),
+        wall=True,
+    )
+    nap, work = data.samples
+    data = data._replace(samples=[nap._replace(values=(10, *nap.values[1:])), work])
+    assert rows_under(cli("report", "a.pb.gz", a=data).out, "Each") == [
+        "3.00 s 75.0% 10 300 ms 1.58 ms 0 nap",
+        "1.00 s 25.0% 10 100 ms 10.0 ms 100 ms work",
+    ]
+    assert rows_under(cli("report", "a.pb.gz", "--label", "endpoint=work").out, "Each") == [
+        "1.00 s 100.0% 10 100 ms 10.0 ms 100 ms work"
+    ]
+    assert table(show(data), "#requests") == [
+        "3.00 s 75.0% 10 300 ms 1.58 ms nap",
+        "1.00 s 25.0% 10 100 ms 10.0 ms work",
+    ]

@@ -35,8 +35,6 @@ from selfprof._reports.words import NANOSECONDS, printable
 from selfprof._support.memo import Memo, numbering
 from selfprof._support.pacing import paced
 
-_LANDMARK_SAMPLES = 3
-
 
 def of_profile(data: ProfileData, style: Style, source: bool) -> dict[str, Any]:
     summary, origins = summarize(data), Origins(style, data)
@@ -72,7 +70,7 @@ def of_comparison(comparison: Comparison, source: bool) -> dict[str, Any]:
     old, new = (it.data._replace(samples=shown_samples(it.data)) for it in sides)
     origins = Origins(comparison.style, old, new)
     tables = Tables(origins)
-    lines = alignment.Lines(old, new, _LANDMARK_SAMPLES * max(it.quantum for it in sides))
+    lines = alignment.Lines(old, new, alignment.LANDMARK_SAMPLES * max(it.quantum for it in sides))
     tables.add(fold(new, origins), new)  # first, so that functions have their new lines
     tables.add(fold(old, origins), old, lines.place)
     then, now = (

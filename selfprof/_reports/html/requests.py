@@ -6,9 +6,9 @@ from typing import Any
 from selfprof._model.profile import ProfileData
 from selfprof._reports import diff
 from selfprof._reports.comparison import Comparison
-from selfprof._reports.groups import has_cost_per_request, quantum_of
+from selfprof._reports.groups import has_cost_per_request
 from selfprof._reports.html.tables import packed
-from selfprof._reports.requests import UNSEEN_SAMPLES, counted_keys
+from selfprof._reports.requests import UNSEEN_SAMPLES, counted_keys, period_of, precisions
 from selfprof._reports.view import showing
 from selfprof._reports.words import printable
 from selfprof._support.memo import Memo, numbering
@@ -29,12 +29,20 @@ def of_requests(data: ProfileData) -> dict[str, Any] | None:
         "labelSets": [[(printable(k), printable(str(v))) for k, v in it] for it in label_sets],
         "numbers": packed(array("d", (it.number for it in paced(counts)))),
         "times": packed(array("d", times)),
-        "quanta": {
-            printable(it.name): quantum_of(showing(data, it))
+        "precisions": {
+            printable(it.name): _precisions(showing(data, it), keys)
             for it in filter(has_cost_per_request, data.value_types)
         },
         "unseenSamples": UNSEEN_SAMPLES,
     }
+
+
+def _precisions(data: ProfileData, keys: list[str]) -> dict[str, Any]:
+    quanta = {
+        key: [(printable(value), it.quantum) for value, it in precisions(data, key).items()]
+        for key in keys
+    }
+    return {"period": period_of(data), "quanta": quanta}
 
 
 def of_groups(comparison: Comparison) -> dict[str, Any] | None:

@@ -18,7 +18,7 @@ function showRequests(selection, change) {
 function requestTable(selection, key, change) {
   const { profile, view, measure } = selection;
   const { requests, labelSets, sampleLabels, timeline } = profile;
-  const quantum = requests.quanta[measure.name];
+  const precision = requests.precisions[measure.name];
   const wanted = requests.labelSets.map((pairs) => {
     const labels = new Map(pairs);
     return selection.passes(labels, KEYS_OF_PARTS) ? labels.get(key) : undefined;
@@ -26,8 +26,9 @@ function requestTable(selection, key, change) {
   // A request has no one thread, for example, so it is not counted by that label.
   const isCounted = (it) =>
     KEYS_OF_PARTS.includes(it) || requests.labelSets.some((pairs) => new Map(pairs).has(it));
-  if (quantum === undefined || ![...view.labels.keys()].every(isCounted)) return null;
-  const [counts, sums] = [new Map(), new Map()];
+  if (!precision || ![...view.labels.keys()].every(isCounted)) return null;
+  const [period, quanta] = [precision.period, new Map(precision.quanta[key])];
+  const [counts, sums, waits] = [new Map(), new Map(), new Map()];
   requests.labels.forEach((labels, at) => {
     const time = requests.times[at];
     if (wanted[labels] !== undefined && (!timeline || (view.since <= time && time < view.until)))
@@ -35,17 +36,25 @@ function requestTable(selection, key, change) {
   });
   for (const [name] of largest(counts, Infinity)) sums.set(name, 0);
   selection.values.forEach((value, sample) => {
-    const name = value ? labelSets[sampleLabels[sample]].get(key) : undefined;
-    if (name !== undefined) addUp(sums, name, value);
+    const labels = labelSets[sampleLabels[sample]];
+    const name = value ? labels.get(key) : undefined;
+    if (name === undefined) return;
+    addUp(sums, name, value);
+    if (measure.name === "wall" && (labels.get("state") ?? "running") !== "running")
+      addUp(waits, name, value);
   });
   const rows = largest(sums, MAX_REQUEST_ROWS).map(([name, value]) => {
     const count = counts.get(name);
     const each = (total) => amount(total / count, measure);
+    const waited = waits.get(name) ?? 0;
+    const variance =
+      Math.abs(value - waited) * (quanta.get(name) ?? period) +
+      Math.min(Math.abs(waited) * period, (count * period ** 2) / 4);
     const texts = !count
       ? ["", "", ""]
       : value
-        ? [DECIMALS[0].format(count), each(value), each(Math.sqrt(Math.abs(value) * quantum))]
-        : [DECIMALS[0].format(count), `< ${each(requests.unseenSamples * quantum)}`, ""];
+        ? [DECIMALS[0].format(count), each(value), each(Math.sqrt(variance))]
+        : [DECIMALS[0].format(count), `< ${each(requests.unseenSamples * period)}`, ""];
     const cells = [...texts.map((it) => element("td", "", it)), nameCell(name, "")];
     return filterRow([...figureCells(selection, { value }), ...cells], view, key, name, change);
   });

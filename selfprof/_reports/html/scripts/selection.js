@@ -160,7 +160,9 @@ class Selection {
   verdict({ value, baseline }) {
     const { oldQuantum, newQuantum, sigmas } = this.profile.comparison;
     const variance = Math.abs(baseline) * newQuantum + Math.abs(value) * oldQuantum;
-    if (Math.abs(value - baseline) <= sigmas * Math.sqrt(variance)) return "";
+    const lean = (newQuantum - oldQuantum) * Math.sign(value - baseline);
+    const noise = sigmas * Math.sqrt(variance) + ((sigmas ** 2 - 1) / 6) * Math.max(lean, 0);
+    if (Math.abs(value - baseline) <= noise) return "";
     return value > baseline ? "worse" : "better";
   }
 
