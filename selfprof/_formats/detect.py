@@ -71,9 +71,9 @@ def _zstd() -> Any:
             from backports import zstd
         return zstd
     except ImportError:
+        advice = "" if sys.version_info >= (3, 14) else f"pip install {name}, or "
         raise FormatError(
-            f"it is compressed with zstd, and {name} is not installed: "
-            "pip install 'selfprof[zstd]', or decompress it first"
+            f"it is compressed with zstd, and {name} is not installed: {advice}decompress it first"
         ) from None
 
 

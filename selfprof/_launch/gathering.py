@@ -102,7 +102,7 @@ class Gathering:
         if self._edges_ns.total() > _NOTED_SHARE * self.cpu_ns:
             theirs, ours = (amount(self._edges_ns[it], CPU.unit) for it in _EDGES)
             self.note(
-                f"processes are not sampled while they start and shut down, which took {theirs} "
+                f"{markers.EDGES_NOTICE}, which took {theirs} "
                 f"of {markers.UNSAMPLED}"
                 + (
                     f"; loading selfprof in them took {ours}"

@@ -10,6 +10,8 @@ from functools import partial
 
 from selfprof._analysis.encoding import encoder_for
 from selfprof._formats.files import write_atomically
+from selfprof._formats.spool import reader
+from selfprof._formats.spool.totals import add_up
 from selfprof._formats.suffixes import PPROF, suffix_of
 from selfprof._host import endings, multiprocess
 from selfprof._launch import gathering, processes
@@ -17,6 +19,7 @@ from selfprof._launch.member import Member
 from selfprof._launch.orders import Orders, with_defaults
 from selfprof._model import operations
 from selfprof._model.profile import CPU, ProfileData
+from selfprof._model.recording import Recording
 from selfprof._outputs.choice import only_spools
 from selfprof._outputs.paths import is_directory, is_url, path_for_process
 from selfprof._profiler import lifecycle
@@ -30,6 +33,7 @@ from selfprof._support.options import Options, resolve
 from selfprof._support.system import open, os, time
 from selfprof._support.text import Labels
 from selfprof._support.warnings import warn_once
+from selfprof._symbols.symbolizer import Symbolizer
 
 _VIEWS = (".html", ".svg", ".txt")
 _WORKERS = "the workers of selfprof run"
@@ -87,7 +91,7 @@ class Run:
         if self._quiet and self._suffix not in _VIEWS:
             data, workers = None, 0
         else:
-            data, workers = self._with_children(own)
+            data, workers = self._with_children(self._with_heap_history(own, written))
             if sudden_end.startswith("exec"):
                 data = data._replace(notices=(*data.notices, _REPLACED))
             is_file = written and self._suffix in _VIEWS and os.path.isfile(written)
@@ -97,6 +101,17 @@ class Run:
             with suppress(Exception):  # the program's last words come first, if they can
                 stream.flush()
         self._show(None if self._quiet else data, written, workers)
+
+    def _with_heap_history(self, own: ProfileData, written: str | None) -> ProfileData:
+        """Only the spool knows what was live earlier, and so which lines keep growing."""
+        if not (own.memory and written and only_spools(self._options) and os.path.isfile(written)):
+            return own
+        with suppress(Error, OSError):
+            for window, frames, _ in add_up(reader.blocks_so_far(written, 0, 1 << 63)):
+                named = Symbolizer(self._options).symbolize(Recording(window, frames, []))
+                levels = tuple(level for it in named.memory for level in it.levels)
+                own = own._replace(memory=tuple(it._replace(levels=levels) for it in own.memory))
+        return own
 
     def _with_children(self, own: ProfileData) -> tuple[ProfileData, int]:
         """The profile to show, and the number of workers in it."""

@@ -36,7 +36,8 @@ def begin(value: str, hooked_ns: int, earlier_modules: set[str]) -> None:
 def _obey(value: str, name: str, hooked_ns: int) -> None:
     given = orders.decode(value)
     if given is None:
-        _start_alone(value)
+        if name != "selfprof":  # a report must not add a profile of itself to those that it reads
+            _start_alone(value)
     elif given.launcher == orders.RECORD:
         from selfprof._launch.member import Member
 

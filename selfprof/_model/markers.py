@@ -13,3 +13,6 @@ PARTIAL = "[partial]"  # the interpreter was between two consistent states
 NO_PYTHON = "[no Python frames]"  # the whole stack, when native frames are off or hidden
 POOL = "[pool]"  # the code that a pool thread works for stands above, and its own stack below
 AWAITING = "[awaiting]"  # root of a suspended task's stack, in wall mode
+
+# A notice that begins so explains the UNSAMPLED and SELFPROF time at the edges of processes' lives.
+EDGES_NOTICE = "processes are not sampled while they start and shut down"

@@ -9,6 +9,7 @@ from selfprof._reports.origins import has_python
 from selfprof._reports.view import shown_samples
 from selfprof._support.pacing import paced
 
+_NOTED_SHARE = 0.01  # of one process's time, for its descendants to be worth a table
 _THREAD_START = "threading.Thread._bootstrap"
 _POOL_LOOPS = (
     "concurrent.futures.thread._worker",
@@ -36,7 +37,8 @@ def processes(data: ProfileData) -> list[Process]:
             names[str(labels[label_keys.PID])][str(labels.get(label_keys.COMMAND, ""))] += value
         else:
             rest[f"[no {label_keys.PID}]"] += value
-    if len(names) + bool(names and rest[markers.OTHER_PROCESSES]) < 2:
+    sampled = sum(abs(it.total()) for it in names.values())
+    if len(names) + bool(names and rest[markers.OTHER_PROCESSES] > _NOTED_SHARE * sampled) < 2:
         return []
     found = [Process(pid, _commands(its), its.total()) for pid, its in names.items()]
     found += [Process("", name, value) for name, value in rest.items() if value]

@@ -10,6 +10,7 @@ _NOTICED_BYTES, _NOTICED_SHARE = 32 << 20, 0.25
 _CURVE_POINTS = 240
 _HELD_NS = 2 * 10**9  # processes are not read at the same moments
 
+_EXCESS = "counted above but not resident: untouched, freed or overestimated"
 _ADVICE = {
     "pyarrow": "Set ARROW_DEFAULT_MEMORY_POOL=system to make pyarrow's memory show",
 }
@@ -83,12 +84,15 @@ def account_rows(end: Account, peak: Account) -> list[tuple[str, str, str]]:
         (end.live, peak.live, "live, as the samples estimate it"),
         (end.earlier, peak.earlier, "there when sampling began"),
         (end.in_files, peak.in_files, "mapped files and shared memory"),
-        (max(end.unexplained, 0), max(peak.unexplained, 0), "not explained"),
     ]
-    if min(end.unexplained, peak.unexplained) < 0:
-        words = "counted above but not resident: untouched, freed or overestimated"
-        rows.append((min(end.unexplained, 0), min(peak.unexplained, 0), words))
-    return [(size(at_end), size(at_peak), words) for at_end, at_peak, words in rows]
+    found = [(size(at_end), size(at_peak), words) for at_end, at_peak, words in rows]
+    for is_excess, words in (False, "not explained"), (True, _EXCESS):
+        at_end, at_peak = (
+            size(it.unexplained) if (it.unexplained < 0) == is_excess else "" for it in (end, peak)
+        )
+        if at_end or at_peak:
+            found.append((at_end, at_peak, words))
+    return found
 
 
 def unexplained_notices(data: ProfileData) -> list[str]:

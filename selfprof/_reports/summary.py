@@ -24,6 +24,7 @@ _UNEXPLAINED = {
 }
 _NEGLIGIBLE_SHARE = 0.005
 _NOTICED_SHARE = 0.02
+_EDGE_NS = 250_000_000  # up to this, the notice about starting and shutting down says enough
 _NOTICED_POOL_SHARE = 0.1
 _STATES = {
     "running": "running",
@@ -49,11 +50,16 @@ def summarize(data: ProfileData) -> Summary:
     is_wall = shown_type(data) == WALL
     by_leaf = _cpu_by_leaf(data)
     cpu_ns = sum(by_leaf.values())
+    whole_ns = max(abs(cpu_ns), total_of(shown_samples(data), -1) if is_wall else 0)
+    least_ns = dict.fromkeys(_UNEXPLAINED, _NOTICED_SHARE * whole_ns)
+    least_ns[markers.LOST] = 0  # lost samples are rare, and always worth a line
+    if any(it.startswith(markers.EDGES_NOTICE) for it in data.notices):
+        for name in markers.UNSAMPLED, markers.SELFPROF:
+            least_ns[name] = max(least_ns[name], _EDGE_NS)
     notices = [
         f"{name} {amount(by_leaf[name], CPU.unit)} ({percent(by_leaf[name], cpu_ns)}): {meaning}"
         for name, meaning in _UNEXPLAINED.items()
-        # Lost samples are rare, and always worth a line.
-        if by_leaf[name] > (0 if name == markers.LOST else _NOTICED_SHARE * abs(cpu_ns))
+        if by_leaf[name] > least_ns[name]
     ]
     return Summary(
         title=printable(data.command) or "profile",

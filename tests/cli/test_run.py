@@ -282,3 +282,16 @@ def test_the_doctor_says_what_works():
     assert any(line.split()[:2] == ["yes", "sampling"] for line in lines)
     for topic in ("tick rate", "perf events", "kernel frames", "native symbols"):
         assert any(topic in line for line in lines)
+
+
+def test_the_command_adds_no_profile_of_itself_to_those_that_it_reads(tmp_path, launcher):
+    (tmp_path / "a.folded").write_text("main 1\n")
+    variables = "SELFPROF_START=1", f"SELFPROF_OUTPUT={tmp_path}/"
+    assert "main" in run("env", *variables, *launcher, "report", str(tmp_path)).stdout
+    assert os.listdir(tmp_path) == ["a.folded"]
+
+
+def test_the_closing_report_of_a_spool_says_what_keeps_growing(tmp_path):
+    source = "import time\nk = []\nfor _ in range(250): k.append(bytes(2**21)); time.sleep(0.02)"
+    words = "run", "--memory", "-o", "x.spool", "-c", source
+    assert "keeps growing" in run(sys.executable, "-m", "selfprof", *words, cwd=tmp_path).stderr

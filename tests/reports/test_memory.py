@@ -166,3 +166,9 @@ def test_the_page_shows_memory_over_time_and_leads_to_a_lines_stacks(show, recor
     assert page.inner_text("#shown").startswith("Showing peak_space")
     assert "300 MiB" in next(it for it in table(page) if "__main__.passing" in it)
     assert page.get_by_label("bytes_per_sample").count() == 0
+
+
+def test_more_live_than_resident_memory_has_no_row_of_nothing_unexplained(cli):
+    out = cli("report", "it.pb.gz", it=made(held=(95 * MIB, 0))).out
+    assert section(out, "Resident memory")[-1].startswith("-10.0 MiB -10.0 MiB counted above")
+    assert "not explained" not in out

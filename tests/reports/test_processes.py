@@ -5,6 +5,7 @@ from reports.profiles import MS, START_NS, profile, rows_under
 from support import go_pprof
 
 from selfprof import load
+from selfprof._model.markers import EDGES_NOTICE
 from selfprof._model.operations import merge
 
 
@@ -84,3 +85,17 @@ EXECUTOR = "threading.Thread._bootstrap;concurrent.futures.thread._worker;app.jo
 def test_much_time_in_pool_threads_without_a_caller_names_the_option(cli, row, words):
     out = cli("report", "a.pb.gz", a=profile(("app.main", 200), row)).out
     assert words in out if words else "pools" not in out
+
+
+def test_a_trifle_of_other_processes_makes_no_table(cli):
+    data = profile(("app.main", 2000, {"pid": 1}), ("[other processes]", 1))
+    assert "PID" not in cli("report", "a.pb.gz", a=data).out
+
+
+def test_a_short_record_has_one_note_about_its_edges_and_a_long_wait_has_none(cli):
+    rows = ("app.main", 50), ("[unsampled]", 50), ("[selfprof]", 80)
+    short = profile(*rows, notices=(EDGES_NOTICE,))
+    assert cli("report", "a.pb.gz", a=short).out.count("Note:") == 1
+    assert cli("report", "a.pb.gz", a=profile(*rows)).out.count("Note:") == 2
+    waiting = profile(*rows, ("app.nap", 9000, {"state": "blocked"}), wall=True)
+    assert "Note:" not in cli("report", "a.pb.gz", a=waiting).out
