@@ -53,7 +53,9 @@ def test_zstd_is_read(tmp_path, read, plain):
 
 def test_without_zstd_the_error_says_what_to_install(read, monkeypatch):
     monkeypatch.setitem(sys.modules, ZSTD.partition(".")[0], None)
-    with pytest.raises(FormatError, match=r"pip install 'selfprof\[zstd\]'"):
+    with pytest.raises(
+        FormatError, match=r"(pip install backports\.zstd, or|installed:) decompress"
+    ):
         read(b"\x28\xb5\x2f\xfd\0\0\0")
 
 
