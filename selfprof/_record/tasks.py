@@ -17,7 +17,7 @@ from selfprof._record.ledger import Ledger
 from selfprof._record.waiters import Finder, can_find_any, note_runner, requests_on_threads
 from selfprof._support.system import time
 
-_COST_SHARE = 0.005  # of a core
+_COST_SHARE = 0.004  # of a core
 _MAX_BUDGET = 0.01  # CPU seconds that can be saved up, so that a slow look causes no long pause
 _MIN_PAUSE = 0.01
 _PAUSE_WITHOUT_TASKS = 0.025

@@ -86,10 +86,10 @@ bool wall_was_roused(void) {
     return __atomic_load_n(&roused_ns, __ATOMIC_SEQ_CST) > work_ns;
 }
 
-/* 0.5% of a core at 100 Hz. Whoever asks for more samples gets more, up to 4%. */
+/* 0.4% of a core at 100 Hz. Whoever asks for more samples gets more, up to 4%. */
 static int64_t usual_share(void) {
-    int64_t share = kernel_traits()->is_gvisor ? 0 : config.period / (MILLISECOND / 20);
-    return share < COST_SHARE ? COST_SHARE : share > 200 ? 200 : share;
+    int64_t share = kernel_traits()->is_gvisor ? 0 : config.period / (MILLISECOND / 25);
+    return share < COST_SHARE ? COST_SHARE : share > 250 ? 250 : share;
 }
 
 static void refill(struct budget *budget, int64_t elapsed_ns) {
