@@ -26,6 +26,7 @@ FLOORS = (CONTROL, "empty handler")
 AT_1000_HZ = ("empty handler", "selfprof", "ddtrace")  # other peers in the process stop at the tick
 PARTS = ("interrupted", "beside", "deferred")
 SHORT_SECONDS = 5
+VMPROF_TRIES = 8  # it often crashes the Django worker within seconds
 SIDES = ("left", "right")
 
 
@@ -55,7 +56,7 @@ def durations(name, workload, hz):
     if name in profilers.OUTSIDE and workload != "accuracy":  # far above the noise
         return 2, None
     is_headline = (workload, hz) == ("django", 100)
-    usual = 15 if is_headline else SHORT_SECONDS
+    usual = 30 if is_headline and name != "vmprof" else SHORT_SECONDS
     interval = profilers.DEFAULT_INTERVALS.get(name)
     if interval and not is_headline:
         interval = SHORT_SECONDS
@@ -67,8 +68,12 @@ def run(name, workload, hz, arguments):
     python = arguments.python315 if name == "profiling.sampling" else sys.executable
     seconds, interval = durations(name, workload, hz)
     settings = {"profiler": name, "workload": workload, "hz": hz, "probe": arguments.probe}
-    result = python and trial.run(python, **settings, seconds=seconds, interval=interval)
-    return result if result and bool(result["stacks"]) == (name not in FLOORS) else None
+    for _ in range(VMPROF_TRIES if name == "vmprof" else 1):
+        result = python and trial.run(python, **settings, seconds=seconds, interval=interval)
+        if result and bool(result["stacks"]) == (name not in FLOORS):
+            return result
+        print("it gave no profile", file=sys.stderr)
+    return None
 
 
 def trials(arguments):
@@ -81,9 +86,14 @@ def trials(arguments):
 
 
 def costs(results, name, workload, hz):
-    """In percent of a core, for each round that gave a profile."""
+    """In percent of a core, for each round that gave a profile.
+
+    The kernel's own interruptions last longer after work that has emptied the caches, so some
+    workloads show a cost without any profiler. The median of that is taken off the other rows.
+    """
     rounds = results.get(name, {}).get(f"{workload} {hz}", ())
-    return [sum(it[part] for part in PARTS) * 100 for it in rounds]
+    control = [] if name == CONTROL else costs(results, CONTROL, workload, 100)
+    return [sum(it[part] for part in PARTS) * 100 - median(control or [0]) for it in rounds]
 
 
 def number(value):
@@ -143,7 +153,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profilers", nargs="+", choices=profilers.ALL, default=profilers.ALL)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--python315", help="with Django, gunicorn and numpy: profiling.sampling")
     parser.add_argument("--results", type=Path, help="JSON to which the rounds are added")
     parser.add_argument("--plot", help="an image to write")

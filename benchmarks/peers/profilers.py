@@ -132,8 +132,7 @@ def vmprof(hz, settings):
 
 
 EXPORTING = ("selfprof", "pyroscope-io", "ddtrace")
-# vmprof never exports, so it is read once, after as long a run.
-DEFAULT_INTERVALS = {"selfprof": 60, "pyroscope-io": 10, "ddtrace": 60, "vmprof": 60}
+DEFAULT_INTERVALS = {"selfprof": 60, "pyroscope-io": 10, "ddtrace": 60}
 OUTSIDE = ("Austin", "profiling.sampling", "py-spy", "py-spy --native")
 
 ALL = {
