@@ -2,12 +2,14 @@
 
 Two twins share one core and serve the same Django requests, and one of them is profiled. The result
 is how much more CPU time its working thread needs for a request.
+
+Each process has a speed of its own, which differs from the next by as much as sampling costs. Twins
+forked from one parent show the same bias in every pair, so each twin is a new interpreter.
 """
 
 import argparse
-import mmap
+import multiprocessing
 import os
-import signal
 import statistics
 import tempfile
 import time
@@ -16,9 +18,11 @@ import profilers
 import shop
 import trial
 
-CASES = [("no profiler", 100)]
+CONTROL = "no profiler"
+CASES = [(CONTROL, 100)]
 CASES += [(name, hz) for hz in (100, 1000) for name in ("empty handler", "selfprof")]
 WARM_UP_STEPS = 30
+spawning = multiprocessing.get_context("spawn")
 
 
 def work(name, hz, probe, progress):
@@ -28,37 +32,39 @@ def work(name, hz, probe, progress):
     os.sched_setaffinity(0, cores[-1:])
     while True:
         shop.serve_each_page()
-        progress[0], progress[1] = progress[0] + 1, time.thread_time()
+        progress[:] = progress[0] + 1, time.thread_time()
 
 
 def slowdown(name, hz, probe, seconds, is_elder):
-    """In percent. Each call has new twins, since each process has a speed of its own."""
-    both = [memoryview(mmap.mmap(-1, 16)).cast("d") for _ in range(2)]
-    twins = [(name, both[0]), ("no profiler", both[1])]
-    pids = []
-    for its_name, progress in twins if is_elder else reversed(twins):
-        pids.append(os.fork() or work(its_name, hz, probe, progress))
-    while min(it[0] for it in both) < WARM_UP_STEPS:
-        assert os.waitpid(-1, os.WNOHANG) == (0, 0), "a twin has failed"
-        time.sleep(0.1)
-    before = [it.tolist() for it in both]
-    time.sleep(seconds)
-    profiled, plain = (
-        (now[1] - then[1]) / (now[0] - then[0]) for now, then in zip(both, before, strict=True)
-    )
-    for pid in pids:
-        os.kill(pid, signal.SIGKILL)
-        os.waitpid(pid, 0)
+    """In percent, for one new pair of twins."""
+    both = [spawning.RawArray("d", 2) for _ in range(2)]
+    twins = [
+        spawning.Process(target=work, args=(its_name, hz, probe, progress))
+        for its_name, progress in zip((name, CONTROL), both, strict=True)
+    ]
+    for twin in twins if is_elder else reversed(twins):
+        twin.start()
+    try:
+        while min(it[0] for it in both) < WARM_UP_STEPS:
+            assert all(it.is_alive() for it in twins), "a twin has failed"
+            time.sleep(0.1)
+        before = [it[:] for it in both]
+        time.sleep(seconds)
+        profiled, plain = (
+            (now[1] - then[1]) / (now[0] - then[0]) for now, then in zip(both, before, strict=True)
+        )
+    finally:
+        for twin in twins:
+            twin.kill()
+            twin.join()
     return (profiled / plain - 1) * 100
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=40)
     parser.add_argument("--seconds", type=float, default=3)
     arguments = parser.parse_args()
-    for _ in range(100):
-        shop.serve_each_page()
     found = {case: [] for case in CASES}
     with trial.built_probe() as probe, tempfile.TemporaryDirectory() as directory:
         os.chdir(directory)
