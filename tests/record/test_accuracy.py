@@ -1,6 +1,7 @@
 """Profiles against CPU clocks."""
 
 import os
+from itertools import pairwise
 
 import pytest
 from support import chance_error, names, run_program, seconds_in
@@ -109,23 +110,36 @@ def test_time_with_the_signal_blocked_is_unsampled_and_not_blamed_on_the_unblock
 
 
 def test_a_thread_that_is_scheduled_out_of_step_with_the_tick_gets_its_time(tmp_path):
-    """Reading its CPU clock lets the scheduler end its turn before the tick comes."""
+    """Reading its CPU clock lets the scheduler end its turn before the tick comes.
+
+    Each sample then stands for the CPU time since the one before, up to nine periods. How long the
+    thread goes without a sample is a matter of chance, so the program notes when each one came.
+    """
     source = """
     import subprocess
     def burn(seconds):
-        end = time.thread_time() + seconds
-        while time.thread_time() < end:
+        times, samples = [time.thread_time()], selfprof.stats()["samples"]
+        while time.thread_time() < times[0] + seconds:
             sum(range(20_000))
+            if (taken := selfprof.stats()["samples"]) > samples:
+                samples = taken
+                times.append(time.thread_time())
+        return times
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     with subprocess.Popen(["sh", "-c", "while :; do :; done"]) as rival:
         try:
             with selfprof.profile("out.pb.gz"):
-                burn(1)
+                times = burn(1)
         finally:
             rival.kill()
+    print(json.dumps(times))
     """
-    run_program(tmp_path, source)
-    assert seconds_in(selfprof.load(tmp_path / "out.pb.gz"), "__main__.burn") > 0.9
+    times = run_program(tmp_path, source)
+    profile = selfprof.load(tmp_path / "out.pb.gz")
+    covered = sum(min(later - earlier, 0.09) for earlier, later in pairwise(times))
+    slack = 0.03  # two ticks of at most 10 ms, and the period in which burn() began
+    assert seconds_in(profile, "__main__.burn") == pytest.approx(covered, abs=slack)
+    assert len(times) > 5
 
 
 def test_every_sample_names_its_process(tmp_path):
