@@ -202,6 +202,19 @@ def test_failures_and_errno_are_as_without_hooks(tmp_path, allocating, preloaded
     assert bytes_in(profile, "fail_in_every_way", "alloc_space") < 200 * MB
 
 
+def test_a_library_that_the_watcher_has_patched_first_is_named(tmp_path, allocating):
+    late_load = shared_library(tmp_path / "liblate_load.so", TESTS / "record" / "late_load.c")
+    source = """
+    load = ctypes.CDLL(None).load_in_the_middle_of_a_round
+    selfprof.start("memory.pb.gz", memory=True)
+    load(sys.argv[1].encode())
+    library(sys.argv[1]).allocate_one(50_000_000)
+    selfprof.stop()
+    """
+    profile = profile_of(tmp_path, source, allocating, env={"LD_PRELOAD": str(late_load)})
+    assert bytes_in(profile, "allocate_one") == 50 * MB
+
+
 @pytest.mark.parametrize(
     "steps",
     [

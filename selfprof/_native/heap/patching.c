@@ -25,6 +25,7 @@ enum {
 static struct hook *hooks, lookup;
 static size_t hook_count;
 static void (*tell_of_load)(void);
+static unsigned long long told_loads;
 static bool initials[256]; /* of the hooks' names */
 
 /* Taken after `work_lock` and before the loader's lock. It guards the rest. */
@@ -315,13 +316,15 @@ void patching_refresh(void) {
 static void patch_without_gil(void) {
     uintptr_t released = pystate_release_gil();
     if (released && lock_patching_within(HOOK_PATIENCE)) {
-        unsigned long long before = loads;
         if (wanted)
             patch_new_objects();
-        bool has_loaded = loads != before;
+        unsigned long long seen = loads;
         pthread_mutex_unlock(&patch_lock);
-        if (has_loaded)
+        /* A library is news even if the watcher or another thread has just patched it. */
+        if (seen != __atomic_load_n(&told_loads, __ATOMIC_ACQUIRE)) {
             tell_of_load();
+            __atomic_store_n(&told_loads, seen, __ATOMIC_RELEASE);
+        }
     }
     pystate_restore_gil(released);
 }
