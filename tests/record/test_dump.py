@@ -75,6 +75,14 @@ os._exit(0)
     assert "the value of a variable" not in text
 
 
+def test_a_sample_of_the_asking_thread_does_not_take_its_place(tmp_path):
+    source = """
+selfprof.start(hz=10_000)
+print(sum("1 thread, taking this dump" in selfprof.dump() for _ in range(200)))
+"""
+    assert run_program(tmp_path, source) == 200
+
+
 @pytest.mark.parametrize("mode", ["", "wall"])
 def test_a_thread_that_gives_no_sample_shows_its_python_frames(tmp_path, mode):
     source = """

@@ -33,6 +33,7 @@ struct wanted {
 
 static struct sp_buffer wanted, rows;
 static int64_t began;
+static pid_t asker;      /* the thread that takes the snapshot */
 static pid_t gil_holder; /* 0 if it is free, and -1 if there is none */
 static struct stack *stack;
 
@@ -73,6 +74,8 @@ static void add_row(struct wanted *thread, const struct sample_record *record,
 }
 
 static void note_sample(const struct sample_record *record) {
+    if ((pid_t)record->tid == asker) /* its sample would show it inside this file's functions */
+        return;
     for (size_t i = 0; record->tid && i < COUNT(struct wanted, &wanted); i++)
         if (ITEMS(struct wanted, &wanted)[i].tid == (pid_t)record->tid)
             add_row(&ITEMS(struct wanted, &wanted)[i], record, SP_WHOLE_STACK);
@@ -132,7 +135,7 @@ static void look_at(struct wanted *it, bool is_last_try) {
         thread->python_state = 0;
     if (!thread || clock_ns(thread_clock(it->tid, CLOCK_EXACT)) < 0) {
         it->tid = 0;
-    } else if (it->tid == syscall(SYS_gettid)) {
+    } else if (it->tid == asker) {
         record = copy_python_stack(thread);
     } else if ((record = read_waiting(it, thread, is_last_try))) {
         source = config.native && !stack->native_count ? SP_PYTHON_STACK : SP_WHOLE_STACK;
@@ -190,6 +193,7 @@ void snapshot_take(struct bytes preamble, struct sp_buffer *out) {
         return;
     }
     began = clock_ns(CLOCK_MONOTONIC);
+    asker = (pid_t)syscall(SYS_gettid);
     modules_refresh();
     list_threads();
     drain_ring();
