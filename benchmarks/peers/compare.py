@@ -18,10 +18,10 @@ from statistics import median
 
 import profilers
 import trial
+from profilers import CONTROL
 
 WORKLOADS = {"calls": "calls", "django": "Django", "numpy": "numpy", "threads": "200 threads"}
 RATES = (100, 1000)
-CONTROL = "no profiler"
 FLOORS = (CONTROL, "empty handler")
 AT_1000_HZ = ("empty handler", "selfprof", "ddtrace")  # other peers in the process stop at the tick
 PARTS = ("interrupted", "beside", "deferred")

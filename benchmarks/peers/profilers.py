@@ -135,8 +135,9 @@ EXPORTING = ("selfprof", "pyroscope-io", "ddtrace")
 DEFAULT_INTERVALS = {"selfprof": 60, "pyroscope-io": 10, "ddtrace": 60}
 OUTSIDE = ("Austin", "profiling.sampling", "py-spy", "py-spy --native")
 
+CONTROL = "no profiler"
 ALL = {
-    "no profiler": nothing,
+    CONTROL: nothing,
     "empty handler": empty_handler,
     "selfprof": selfprof,
     "vmprof": vmprof,

@@ -17,8 +17,8 @@ import time
 import profilers
 import shop
 import trial
+from profilers import CONTROL
 
-CONTROL = "no profiler"
 CASES = [(CONTROL, 100)]
 CASES += [(name, hz) for hz in (100, 1000) for name in ("empty handler", "selfprof")]
 WARM_UP_STEPS = 30
@@ -36,7 +36,7 @@ def work(name, hz, probe, progress):
 
 
 def slowdown(name, hz, probe, seconds, is_elder):
-    """In percent, for one new pair of twins."""
+    """In percent, for one new pair of twins. `is_elder` says if the profiled one starts first."""
     both = [spawning.RawArray("d", 2) for _ in range(2)]
     twins = [
         spawning.Process(target=work, args=(its_name, hz, probe, progress))
