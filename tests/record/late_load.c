@@ -19,6 +19,7 @@ int dl_iterate_phdr(visitor *visit, void *argument) {
     int stopped_early = real(visit, argument);
     if (has_loaded)
         sem_post(&walked);
+    /* The question ends at the first object, whereas the walk visits them all. */
     const char *path = stopped_early ? atomic_exchange(&wanted, NULL) : NULL;
     has_loaded = path && dlopen(path, RTLD_NOW);
     return stopped_early;

@@ -25,8 +25,8 @@ enum {
 static struct hook *hooks, lookup;
 static size_t hook_count;
 static void (*tell_of_load)(void);
-static unsigned long long told_loads;
-static bool initials[256]; /* of the hooks' names */
+static unsigned long long told_loads; /* `loads`, as of the last call of tell_of_load */
+static bool initials[256];            /* of the hooks' names */
 
 /* Taken after `work_lock` and before the loader's lock. It guards the rest. */
 static pthread_mutex_t patch_lock = PTHREAD_MUTEX_INITIALIZER;

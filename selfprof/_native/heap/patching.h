@@ -23,8 +23,8 @@ struct hook {
 /* Finds the real functions, the first time. The first hook is malloc's. NULL, or what is wrong. */
 const char *patching_prepare(struct hook *, size_t count);
 
-/* `on_load` is called on a thread of the program that has loaded a library, before it uses it.
- * That thread does not hold the GIL then. */
+/* `on_load` is called on a thread of the program that looks up a symbol, if any library has been
+ * loaded since the last call. That thread does not hold the GIL then. */
 void patching_begin(void (*on_load)(void));
 void patching_end(void);
 
